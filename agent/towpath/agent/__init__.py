@@ -1,0 +1,1 @@
+"""The process in each cluster: promotions in, statuses out."""

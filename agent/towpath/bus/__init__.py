@@ -1,0 +1,1 @@
+"""The event log, on Kafka or SQLite, and the signatures on its records."""

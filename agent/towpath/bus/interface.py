@@ -1,0 +1,128 @@
+"""What Towpath needs from a log of records. Topic names here have no prefix.
+
+Every failure to reach the bus is a TemporaryError; a refusal by it is a PermanentError.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from towpath.model.errors import TemporaryError
+
+MAX_RECORD_BYTES = 1_000_000
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int = 0
+
+
+Offsets = dict[Partition, int]
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: str
+    key: str
+    value: bytes | None
+    """None is a tombstone."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    partition: int | None = None
+    """By default the key's."""
+
+
+@dataclass(frozen=True)
+class Record:
+    partition: Partition
+    offset: int
+    key: str
+    value: bytes | None
+    headers: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    config: Mapping[str, str]
+    """In Kafka's terms."""
+
+
+class Fenced(TemporaryError):
+    """Another coordinator has taken this partition."""
+
+
+class Reader(ABC):
+    """Reads committed records in order. Offsets have gaps, so judge progress by `positions`."""
+
+    positions: Offsets
+    """The next offset to read."""
+
+    @abstractmethod
+    async def poll(self, timeout: float) -> list[Record]:
+        """Returns as soon as there is a record, or with none once `timeout` is up or a position has moved."""
+
+    @abstractmethod
+    async def ends(self) -> Offsets:
+        """Where the committed records end now."""
+
+    async def drain(self, until: Offsets | None = None) -> AsyncIterator[Record]:
+        """At least everything up to `until`, by default up to where the records end now."""
+        ends = await self.ends() if until is None else until
+        while any(self.positions[partition] < end for partition, end in ends.items()):
+            if not (records := await self.poll(0.02)):
+                await self.ends()  # Raises if the bus has gone, where polling would wait for ever.
+            for record in records:
+                yield record
+
+
+class Writer(ABC):
+    """The only writer for one coordinator partition. Opening one fences the one before it."""
+
+    @abstractmethod
+    async def consumed(self, partitions: Iterable[Partition]) -> Offsets:
+        """The input offsets of the last commit, or 0."""
+
+    @abstractmethod
+    async def commit(self, messages: Sequence[Message], consumed: Offsets) -> list[int]:
+        """All or nothing; gives each message's offset. After any error, drop the writer and all state."""
+
+
+class Bus(ABC):
+    @abstractmethod
+    async def describe(self, names: Sequence[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+
+    @abstractmethod
+    async def create(self, topics: Sequence[Topic]) -> None:
+        """A topic that exists is left as it is."""
+
+    @abstractmethod
+    async def publish(self, message: Message) -> int:
+        """Gives the offset once the record is durable. Calls that start in order are stored in order."""
+
+    @abstractmethod
+    async def ends(self, partitions: Sequence[Partition]) -> Offsets:
+        """Where the committed records end now."""
+
+    @abstractmethod
+    def reader(self, starts: Offsets) -> AbstractAsyncContextManager[Reader]:
+        """An offset that is no longer stored means the oldest one. A missing topic is a TemporaryError."""
+
+    @abstractmethod
+    def writer(self, partition: int) -> AbstractAsyncContextManager[Writer]: ...
+
+    @abstractmethod
+    def assignments(self, topic: str) -> AsyncGenerator[set[int]]:
+        """Joins the coordinators' group, and yields this member's partitions whenever they change."""
+
+    async def partitions(self, topic: str) -> list[Partition]:
+        if not (found := await self.describe([topic])):
+            raise missing_topic(topic)
+        return [Partition(topic, number) for number in range(found[topic].partitions)]
+
+
+def missing_topic(name: str) -> TemporaryError:
+    return TemporaryError(f"the topic {name} does not exist: start a coordinator, or see `towpath topics`")

@@ -1,0 +1,56 @@
+"""Ed25519 keys: private ones in PEM files, public ones as one line of text."""
+
+import base64
+import os
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from towpath.model.errors import InputError
+from towpath.runtime.files import read_file
+
+_SCHEME = "ed25519:"
+
+
+class PrivateKey:
+    def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
+        """Without an argument, a new one."""
+        self._key = key or Ed25519PrivateKey.generate()
+        self.public = _SCHEME + base64.b64encode(self._key.public_key().public_bytes_raw()).decode()
+
+    @classmethod
+    def load(cls, path: Path | None) -> "PrivateKey":
+        if path is None:
+            raise InputError("no signing key: set `key` in the settings; `towpath keygen` makes one")
+        try:
+            key = serialization.load_pem_private_key(read_file(path), password=None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise InputError(f"{path}: not an unencrypted Ed25519 private key in PEM form")
+        return cls(key)
+
+    def save(self, path: Path) -> None:
+        """Never overwrites: a lost key cannot be made again."""
+        pem = self._key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        try:
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(pem)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+
+    def sign(self, content: bytes) -> str:
+        return base64.b64encode(self._key.sign(content)).decode()
+
+
+def is_signed_by(public_key: str, signature: str, content: bytes) -> bool:
+    try:
+        key = Ed25519PublicKey.from_public_bytes(base64.b64decode(public_key.removeprefix(_SCHEME)))
+        key.verify(base64.b64decode(signature, validate=True), content)
+    except (InvalidSignature, ValueError):
+        return False
+    return True

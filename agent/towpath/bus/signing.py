@@ -1,0 +1,125 @@
+"""Events to signed messages, and back. The signature covers the record's exact value."""
+
+import json
+import uuid
+from collections import Counter
+from collections.abc import Container, Iterable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import structlog
+from pydantic import ValidationError
+
+from towpath.bus.interface import Message, Record
+from towpath.bus.keys import PrivateKey, is_signed_by
+from towpath.model.errors import PermanentError
+from towpath.model.event import Event, Payload
+from towpath.model.validation import mistakes_in
+
+KEY_HEADER = "towpath-key"
+SIGNATURE_HEADER = "towpath-signature"
+CONTENT_TYPE = "application/cloudevents+json"
+
+P = TypeVar("P", bound=Payload)
+
+
+class Unacceptable(PermanentError):
+    """A record that must not be acted on. `kind` is one word from a small set, for counting."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Signer:
+    def __init__(self, key: PrivateKey, installation: str, source: str) -> None:
+        self.key = key
+        self._installation = installation
+        self._source = source
+
+    def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
+        attributes = {"id": uuid.uuid4().hex, "time": datetime.now(UTC)} | attributes
+        return _event_of(type(data))(
+            source=self._source,
+            type=data.event_type,
+            subject=subject,
+            installation=self._installation,
+            data=data,
+            **attributes,
+        )
+
+    def seal(self, topic: str, key: str, event: Event[Payload], partition: int | None = None) -> Message:
+        value = event.model_dump_json(exclude_none=True).encode()
+        headers = {
+            "content-type": CONTENT_TYPE,
+            KEY_HEADER: self.key.public,
+            SIGNATURE_HEADER: self.key.sign(value),
+        }
+        return Message(topic, key, value, headers, partition)
+
+    def message(self, topic: str, key: str, data: Payload, partition: int | None = None) -> Message:
+        return self.seal(topic, key, self.event(data, key), partition)
+
+
+def _event_of(payload: type[P]) -> type[Event[P]]:
+    return Event[payload]  # type: ignore[valid-type]
+
+
+def open_event(
+    record: Record, installation: str, trusted_keys: Container[str], expected: Iterable[type[P]]
+) -> Event[P]:
+    """Nothing is parsed before the signature has been checked."""
+    key, signature = record.headers.get(KEY_HEADER), record.headers.get(SIGNATURE_HEADER)
+    if record.value is None:
+        raise Unacceptable("empty", "it has no value")
+    if not key or not signature:
+        raise Unacceptable("unsigned", "it is not signed")
+    if key not in trusted_keys:
+        raise Unacceptable("unknown-key", f"it is signed with {key[:60]}, which is not a known key")
+    if not is_signed_by(key, signature, record.value):
+        raise Unacceptable("bad-signature", "its signature does not match its bytes")
+    event = _parse(record.value, expected)
+    if event.installation != installation:
+        raise Unacceptable(
+            "other-installation", f"it is meant for the installation {event.installation}, not {installation}"
+        )
+    return event
+
+
+def _parse(value: bytes, expected: Iterable[type[P]]) -> Event[P]:
+    try:
+        fields = json.loads(value)
+        event_type = fields["type"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise Unacceptable("malformed", "it is not a CloudEvent in JSON") from None
+    payload = next((payload for payload in expected if payload.event_type == event_type), None)
+    if payload is None:
+        raise Unacceptable("unknown-type", f"its type {str(event_type)[:80]} is not known here")
+    model = _event_of(payload)
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise Unacceptable("malformed", "; ".join(map(str, mistakes_in(error, model)[:5]))) from None
+
+
+class Refusals:
+    """Counts refused records, and logs a sample that thins out, so that a flood cannot fill the log."""
+
+    ALWAYS_LOGGED = 20
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def note(self, record: Record, refusal: Unacceptable) -> None:
+        self.counts[refusal.kind] += 1
+        count = self.counts[refusal.kind]
+        if count <= self.ALWAYS_LOGGED or count.bit_count() == 1:
+            structlog.get_logger().warning(
+                "refused a record",
+                topic=record.partition.topic,
+                partition=record.partition.number,
+                offset=record.offset,
+                kind=refusal.kind,
+                count=count,
+                cause=str(refusal),
+            )

@@ -1,0 +1,96 @@
+"""The topics of an installation, and the settings without which data would be lost."""
+
+from collections.abc import Iterable, Iterator
+
+from aiokafka.partitioner import murmur2
+
+from towpath.bus.interface import Bus, Topic
+from towpath.model.errors import PermanentError
+
+REQUESTS = "requests"
+REPLIES = "replies"
+STATUS = "status"
+HEARTBEATS = "heartbeats"
+JOURNAL = "journal"
+CHECKPOINTS = "checkpoints"
+VERSIONS = "versions"
+
+SHARED_BY_APP = (REQUESTS, STATUS, JOURNAL, CHECKPOINTS)
+
+_HOUR = 3_600_000
+_WEEK = 7 * 24 * _HOUR
+_FOR_EVER = -1
+
+
+def promotions(cluster: str) -> str:
+    return f"promotions.{cluster}"
+
+
+def partition_of(key: str, partitions: int) -> int:
+    """As the Java client does it."""
+    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
+
+
+def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic]:
+    return [
+        _kept(REQUESTS, partitions, _WEEK),
+        _kept(STATUS, partitions, _WEEK),
+        _kept(JOURNAL, partitions, _FOR_EVER),
+        _kept(CHECKPOINTS, partitions, _WEEK),
+        _kept(REPLIES, 1, _HOUR),
+        _compacted(HEARTBEATS),
+        _compacted(VERSIONS),
+        *map(promotions_topic, clusters),
+    ]
+
+
+def promotions_topic(cluster: str) -> Topic:
+    return _compacted(promotions(cluster))
+
+
+def _kept(name: str, partitions: int, milliseconds: int) -> Topic:
+    config = {"cleanup.policy": "delete", "retention.ms": str(milliseconds), "retention.bytes": "-1"}
+    return Topic(name, partitions, config)
+
+
+def _compacted(name: str) -> Topic:
+    # Kafka never compacts the newest segment, so segments are closed early.
+    return Topic(name, 1, {"cleanup.policy": "compact", "segment.ms": str(_HOUR)})
+
+
+async def ensure_topics(bus: Bus, wanted: list[Topic], *, create: bool) -> None:
+    """Raises, naming every problem, unless all exist and are safe."""
+    names = [topic.name for topic in wanted]
+    found = await bus.describe(names)
+    if create and (missing := [topic for topic in wanted if topic.name not in found]):
+        await bus.create(missing)
+        found = await bus.describe(names)
+    problems = [
+        f"{topic.name}: {problem}" for topic in wanted for problem in dangers(topic, found.get(topic.name))
+    ]
+    if problems:
+        raise PermanentError(
+            "\n  ".join(["these topics are not fit for use; see `towpath topics`:", *problems])
+        )
+
+
+def dangers(wanted: Topic, found: Topic | None) -> Iterator[str]:
+    if found is None:
+        yield "does not exist"
+        return
+    if found.partitions != wanted.partitions:
+        yield f"has {found.partitions} partitions, and needs {wanted.partitions}"
+    policy = found.config.get("cleanup.policy")
+    if policy != wanted.config["cleanup.policy"]:
+        yield f"cleanup.policy is {policy}, which loses records; it must be {wanted.config['cleanup.policy']}"
+    if found.config.get("unclean.leader.election.enable") == "true":
+        yield "unclean.leader.election.enable is true, which loses records"
+    if wanted.name == JOURNAL:
+        for limit in ("retention.ms", "retention.bytes"):
+            if int(found.config.get(limit, _FOR_EVER)) != _FOR_EVER:
+                yield f"{limit} is {found.config[limit]}, which would delete the journal; it must be -1"
+    elif (
+        wanted.name in (REQUESTS, STATUS)
+        and 0 <= int(found.config.get("retention.ms", _FOR_EVER)) < 24 * _HOUR
+    ):
+        yield "retention.ms is under a day, which loses input while no coordinator runs"

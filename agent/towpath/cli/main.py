@@ -1,0 +1,52 @@
+"""The `towpath` command. Only the module of the chosen command is imported, so that it starts quickly."""
+
+import importlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from towpath import __version__
+from towpath.cli.output import ExitCode, complain
+from towpath.model.errors import InputError, TemporaryError, TowpathError
+
+# Each module has a `commands = typer.Typer()`.
+_MODULES: dict[str, str] = {}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Promotes one pinned release through many Kubernetes clusters."""
+
+
+def build(command: str | None = None) -> typer.Typer:
+    root = typer.Typer(
+        no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, callback=_root
+    )
+    chosen = [module for module, commands in _MODULES.items() if command in commands.split()]
+    for module in chosen or _MODULES:
+        root.add_typer(importlib.import_module(f"towpath.cli.{module}").commands)
+    return root
+
+
+def main() -> None:
+    try:
+        build(next(iter(sys.argv[1:]), None))(prog_name="towpath")
+    except TowpathError as error:
+        complain(str(error))
+        if isinstance(error, InputError):
+            sys.exit(ExitCode.BAD_INPUT)
+        sys.exit(ExitCode.WAITING if isinstance(error, TemporaryError) else ExitCode.FAILED)
+    except BrokenPipeError:
+        # Python would otherwise fail again when it flushes stdout on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", help="The settings file. By default $TOWPATH_CONFIG or ./towpath.yaml."),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]

@@ -1,0 +1,1 @@
+"""The process around the rules: inputs, timers and checkpoints."""

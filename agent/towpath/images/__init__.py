@@ -1,0 +1,1 @@
+"""Finding, resolving, importing and rewriting container images."""

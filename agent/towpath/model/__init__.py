@@ -1,0 +1,1 @@
+"""Documents, releases, events and journal facts. No I/O."""

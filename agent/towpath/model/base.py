@@ -1,0 +1,94 @@
+"""The base of every model, and the field types they share."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel
+
+from towpath.model.durations import format_duration, parse_duration
+from towpath.model.scalars import typed_unless_lossy
+
+KubeObject = dict[str, Any]
+
+
+class Mutable(BaseModel):
+    """camelCase outside, snake_case inside. Unknown fields are ignored, so that versions can mix."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Model(Mutable):
+    model_config = ConfigDict(frozen=True)
+
+
+def content_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def canonical_json(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def text_like(pattern: str, expected: str) -> tuple[AfterValidator, WithJsonSchema]:
+    """Annotations for text of one shape, with an error in words instead of the pattern."""
+    return AfterValidator(_matcher(pattern, expected)), WithJsonSchema(
+        {"type": "string", "pattern": f"^({pattern})$"}
+    )
+
+
+def _matcher(pattern: str, expected: str) -> Callable[[str], str]:
+    compiled = re.compile(pattern)
+
+    def check(text: str) -> str:
+        if not compiled.fullmatch(text):
+            raise ValueError(f"{text!r} is not {expected}")
+        return text
+
+    return check
+
+
+NAME_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+Name = Annotated[
+    str, *text_like(NAME_PATTERN, "a name: up to 63 lower-case letters, digits and inner dashes")
+]
+Version = Annotated[
+    str, *text_like(r"[A-Za-z0-9][-A-Za-z0-9._+]{0,127}", "a version: up to 128 letters, digits and . _ + -")
+]
+Revision = Annotated[
+    str, *text_like(r"[^-\x00-\x20\x7f~^:?*\[\\][^\x00-\x20\x7f~^:?*\[\\]*", "a Git ref or commit")
+]
+PublicKey = Annotated[
+    str, *text_like(r"ed25519:[A-Za-z0-9+/]{43}=", "a public key, as `towpath keygen` prints it")
+]
+Duration = Annotated[
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration, return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["90s", "10m", "1h30m", "2d"]}),
+]
+Values = Annotated[dict[str, Any], BeforeValidator(typed_unless_lossy)]
+Value = Annotated[Any, BeforeValidator(typed_unless_lossy)]

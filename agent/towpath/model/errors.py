@@ -1,0 +1,21 @@
+"""Errors, sorted by what the caller does next.
+
+Adapters translate their library's exceptions into these. A message names the thing, then the cause, and
+never holds a secret: it may reach the bus, a log or a terminal.
+"""
+
+
+class TowpathError(Exception):
+    """Shown to people as its message, without a traceback."""
+
+
+class TemporaryError(TowpathError):
+    """The same attempt may work later: back off and retry."""
+
+
+class PermanentError(TowpathError):
+    """Retrying cannot help: report it."""
+
+
+class InputError(PermanentError):
+    """A file, flag or setting is wrong. The message names the place."""

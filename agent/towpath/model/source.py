@@ -1,0 +1,76 @@
+"""Where an app's files are, and how they become objects."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from towpath.model.base import Model, Name, Revision
+
+DEFAULT_SOURCE = "default"
+
+
+def _without_password(url: str) -> str:
+    if re.match(r"\w+://[^/@]*:[^/@]*@", url):
+        raise ValueError("holds a password; give credentials to the agent, not to a document")
+    if not url or url.startswith("-") or "${{" in url:
+        raise ValueError("should be a URL, the same for every environment")
+    return url
+
+
+RepositoryUrl = Annotated[str, AfterValidator(_without_password)]
+
+
+class ValuesFile(Model):
+    path: str
+    """Relative to the `path` of its source."""
+    source: Name | None = None
+    """The source that holds the file, if it is another one."""
+
+
+class Chart(Model):
+    """A chart that lives elsewhere. The source's own folder then holds only values files."""
+
+    repo: RepositoryUrl | None = None
+    """A chart repository (`https://…`) or an OCI registry (`oci://…`)."""
+    name: str | None = None
+    version: str | None = None
+    """A version or a range. The release locks what it first resolves to."""
+    source: Name | None = None
+    """Another Git source, whose `path` is the chart."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.source) == bool(self.repo) or bool(self.repo) != bool(self.name):
+            raise ValueError("needs either `source`, or `repo` and `name`")
+        return self
+
+
+class HelmOptions(Model):
+    release_name: str | None = None
+    """By default the app's name."""
+    chart: Chart | None = None
+    test: bool = False
+    """Run the chart's test hooks as a check, once everything is healthy."""
+
+
+class Source(Model):
+    repo: RepositoryUrl
+    branch: Revision | None = None
+    """What a release without `--commit` takes. By default the repository's default branch."""
+    path: str = "."
+    renderer: Literal["plain", "kustomize", "helm", "template"] | None = None
+    """Detected from the folder unless it is set."""
+    values_files: list[
+        Annotated[
+            ValuesFile,
+            BeforeValidator(
+                lambda file: {"path": file} if isinstance(file, str) else file,
+                json_schema_input_type=str | ValuesFile,
+            ),
+        ]
+    ] = Field(default_factory=list)
+    """Helm values or template parameters, read after the files found by convention."""
+    helm: HelmOptions | None = None
+    force_namespace: bool = False
+    """Move objects that name another namespace into the target's."""

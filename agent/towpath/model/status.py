@@ -1,0 +1,157 @@
+"""What agents report."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from towpath.model.base import Duration, Model, Name
+from towpath.model.event import Payload
+from towpath.model.release import Pins
+
+Phase = Literal["preparing", "prepared", "applying", "succeeded", "failed", "void"]
+Effect = Literal["created", "changed", "recreated", "adopted", "unchanged", "pruned", "kept", "run"]
+
+
+class Problem(Model):
+    subject: str = ""
+    """Like `Deployment/web`."""
+    message: str
+    details: list[str] = Field(default_factory=list)
+    """Evidence, a line each, like `pod web-x2k: container web exited with code 1, 4 times`."""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.message}" if self.subject else self.message
+
+
+class Change(Model):
+    """What happens, or happened, to one object."""
+
+    step: str
+    api_version: str
+    kind: str
+    namespace: str | None = None
+    name: str
+    effect: Effect
+    diff: str = ""
+    """Unified, with secret values masked."""
+    note: str = ""
+
+
+class ImageUse(Model):
+    name: str
+    """What it is called across environments: its `--image` or pipeline name, or else its repository."""
+    reference: str
+    """Where it came from, normalised."""
+    digest: str
+    runs_as: str
+    """The reference that the objects hold."""
+    choice: str | None = None
+    """The name of the `--image` choice that put it there."""
+
+
+class Preparation(Model):
+    render: str
+    """A keyed hash of everything that would be applied."""
+    pins: Pins
+    """Every pin that was used, whether the order gave it or the agent resolved it."""
+    images: list[ImageUse] = Field(default_factory=list)
+    files: list[str] = Field(default_factory=list)
+    """The values and parameter files that were read, in order, as `SOURCE:PATH`."""
+    notes: list[str] = Field(default_factory=list)
+    """What a reader of the plan should know, such as what the dry run could not check."""
+    warnings: list[str] = Field(default_factory=list)
+    """What an approver must see, such as a commit that does not descend from the running one."""
+
+
+class StepResult(Model):
+    name: str
+    outcome: Literal["running", "succeeded", "failed"]
+    expected: str = ""
+    actual: str = ""
+    started: datetime
+    ended: datetime | None = None
+
+
+class Drift(Model):
+    subject: str
+    fields: list[str] = Field(default_factory=list)
+    """Paths only, never values. Empty if the object was deleted."""
+    managers: list[str] = Field(default_factory=list)
+    repaired: bool = False
+    at: datetime
+
+
+class Holding(Model):
+    """What a target's inventory says is there: the last apply that began."""
+
+    epoch: int
+    sequence: int
+    version: str
+    render: str
+
+
+class Report(Model):
+    """The state of one promotion. Each report is whole and replaces the one before."""
+
+    phase: Phase
+    """`void`: the order was withdrawn, or too late, and never began in this cluster."""
+    message: str = ""
+    """What is being done or waited for."""
+    retrying: bool = False
+    """`message` is a temporary error."""
+    problems: list[Problem] = Field(default_factory=list)
+    """Why it failed, what is not healthy yet, or what is no longer healthy."""
+    bad_image: str | None = None
+    """The `--image` choice that does not exist, so that later releases do not carry it over."""
+    preparation: Preparation | None = None
+    steps: list[StepResult] = Field(default_factory=list)
+    unchecked: list[str] = Field(default_factory=list)
+    """Objects that passed because their health could not be judged."""
+    holds: Holding | None = None
+    """Always given for the `desired` order, unless nothing is installed."""
+    healthy: bool | None = None
+    """Whether what it holds is healthy now, once the order has ended."""
+    drift: list[Drift] = Field(default_factory=list)
+    """Differences that still stand, and those repaired since the last report."""
+
+
+class Status(Payload):
+    """An agent's report on a promotion."""
+
+    event_type: ClassVar[str] = "towpath.status.reported.v1"
+
+    app: Name
+    environment: Name
+    cluster: Name
+    namespace: Name
+    promotion: str
+    boot: int
+    """The offset of the agent's first heartbeat, which rises with each start whatever its clock says."""
+    counter: int
+    """Rises with each status since that start."""
+    report: Report
+    changes: list[Change] = Field(default_factory=list)
+    """With `prepared`, what would change. With the end of an apply or remove, what did."""
+
+
+class Hold(Model):
+    """A stop that a cluster's own operator has set."""
+
+    namespace: str | None = None
+    """None for the whole cluster."""
+    reason: str = ""
+
+
+class Heartbeat(Payload):
+    """A sign of life from an agent or a coordinator."""
+
+    event_type: ClassVar[str] = "towpath.heartbeat.sent.v1"
+
+    cluster: Name | None = None
+    """None for a coordinator."""
+    version: str
+    interval: Duration
+    trouble: str = ""
+    """Why the agent cannot see its cluster. Its last reports are then not to be trusted."""
+    holds: list[Hold] = Field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Every decision, as pure functions. No I/O and no clock."""

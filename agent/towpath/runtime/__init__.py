@@ -1,0 +1,1 @@
+"""Settings, logging and outside programs."""

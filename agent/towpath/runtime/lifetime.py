@@ -1,0 +1,43 @@
+"""Runs a process's main coroutine, so that a signal unwinds it and its clean-ups run."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from towpath.model.errors import TowpathError
+
+T = TypeVar("T")
+
+
+def run_main(main: Coroutine[Any, Any, T], *, is_service: bool = False) -> T:
+    """Being told to stop is a service's normal end; for a command it is the shell's 128 + signal."""
+    received: list[int] = []
+
+    async def interruptible() -> T:
+        task = asyncio.ensure_future(main)
+
+        def stop(number: int) -> None:
+            if not received:
+                task.cancel()
+            received.append(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        return await task
+
+    try:
+        return asyncio.run(interruptible())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+        raise SystemExit(0 if is_service else 128 + received[0]) from None
+    except ExceptionGroup as group:
+        raise first_cause(group) from None
+
+
+def first_cause(error: Exception) -> Exception:
+    """What made a task group fail, if it is one of ours. Anything else keeps its whole traceback."""
+    if not isinstance(error, ExceptionGroup) or error.split(TowpathError)[1] is not None:
+        return error
+    return first_cause(error.exceptions[0])

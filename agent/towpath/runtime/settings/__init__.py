@@ -1,0 +1,1 @@
+"""What a process reads from towpath.yaml and TOWPATH_* variables."""

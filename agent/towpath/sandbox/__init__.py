@@ -1,0 +1,1 @@
+"""Local clusters with a simulated node, and the demo."""

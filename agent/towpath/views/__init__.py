@@ -1,0 +1,1 @@
+"""What people are shown, derived from the journal. No I/O."""
