@@ -38,7 +38,8 @@ class Signer:
         self._source = source
 
     def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
-        attributes = {"id": uuid.uuid4().hex, "time": datetime.now(UTC)} | attributes
+        attributes.setdefault("id", uuid.uuid4().hex)
+        attributes.setdefault("time", datetime.now(UTC))
         return _event_of(type(data))(
             source=self._source,
             type=data.event_type,

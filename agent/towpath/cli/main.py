@@ -12,7 +12,24 @@ from towpath.cli.output import ExitCode, complain
 from towpath.model.errors import InputError, TemporaryError, TowpathError
 
 # Each module has a `commands = typer.Typer()`.
-_MODULES: dict[str, str] = {}
+_MODULES = {
+    "releasing": "release promote rollback remove abort",
+    "gating": "approve reject trust freeze unfreeze",
+    "viewing": "status watch history",
+    "explaining": "why diff",
+    "trace": "trace",
+    "configuring": "configure validate",
+    "render": "render",
+    "health": "health",
+    "keygen": "keygen",
+    "topics": "topics",
+    "agent": "agent",
+    "coordinator": "coordinator",
+    "standalone": "standalone",
+    "demo": "demo",
+    "sandbox": "sandbox",
+    "tools": "tools",
+}
 
 
 def _print_version(wanted: bool) -> None:

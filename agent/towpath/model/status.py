@@ -9,7 +9,7 @@ from towpath.model.base import Duration, Model, Name
 from towpath.model.event import Payload
 from towpath.model.release import Pins
 
-Phase = Literal["preparing", "prepared", "applying", "succeeded", "failed", "void"]
+Phase = Literal["preparing", "prepared", "waiting", "applying", "succeeded", "failed", "void"]
 Effect = Literal["created", "changed", "recreated", "adopted", "unchanged", "pruned", "kept", "run"]
 
 
@@ -95,7 +95,7 @@ class Report(Model):
     """The state of one promotion. Each report is whole and replaces the one before."""
 
     phase: Phase
-    """`void`: the order was withdrawn, or too late, and never began in this cluster."""
+    """`waiting`: it has not begun yet. `void`: it was withdrawn, or too late, and never began here."""
     message: str = ""
     """What is being done or waited for."""
     retrying: bool = False
