@@ -1,0 +1,36 @@
+from typing import Annotated
+
+import typer
+
+from towpath.cli.options import Format, Output
+from towpath.cli.output import show, show_json, tell
+from towpath.runtime.lifetime import run_main
+from towpath.runtime.programs import ensure_programs, find_program
+from towpath.runtime.programs.catalog import PROVIDERS
+
+commands = typer.Typer()
+
+
+@commands.command()
+def tools(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also Kafka, sops, cosign and what only the tests need.")
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Fetch the pinned outside programs into the user's cache, and list them."""
+    versions = {
+        name: package.version for name, package in PROVIDERS.items() if everything or not package.optional
+    }
+    run_main(ensure_programs(versions, tell))
+    if output is Format.JSON:
+        show_json(
+            [
+                {"name": name, "version": version, "path": str(find_program(name))}
+                for name, version in versions.items()
+            ]
+        )
+        return
+    width = max(map(len, versions))
+    for name, version in versions.items():
+        show(f"{name:{width}}  {version:7}  {find_program(name)}")

@@ -1,0 +1,159 @@
+"""Installs one package into its folder, with its ecosystem's own client and that client's settings."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from towpath.model.errors import PermanentError
+from towpath.runtime.programs.catalog import Package
+from towpath.runtime.subprocesses import run_program
+
+_JDK = "openjdk=17.0.18"
+_OLDEST_JAVA = 17
+_MAVEN = "maven=3.9.16"
+_GO = "go-nocgo=1.26.3"
+
+# kubernetes-server brings these along. They change the host's kernel settings, so they are not kept.
+_NODE_PROGRAMS = ("kubelet", "kube-proxy", "kubeadm")
+
+_KAFKA_PROJECT = """\
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>towpath</groupId><artifactId>kafka</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+"""
+
+# Distribution's own command also links three clouds' storage libraries, which take minutes to compile.
+_DISTRIBUTION_MAIN = """\
+package main
+
+import (
+	"os"
+
+	"github.com/distribution/distribution/v3/registry"
+	_ "github.com/distribution/distribution/v3/registry/auth/htpasswd"
+	_ "github.com/distribution/distribution/v3/registry/auth/token"
+	_ "github.com/distribution/distribution/v3/registry/storage/driver/filesystem"
+)
+
+func main() {
+	if registry.RootCmd.Execute() != nil {
+		os.Exit(1)
+	}
+}
+"""
+
+
+async def _from_conda(package: Package, scratch: Path) -> None:
+    await _conda_install([f"{package.name}={package.version}"], package.folder, scratch)
+    for program in _NODE_PROGRAMS:
+        (package.folder / "bin" / program).unlink(missing_ok=True)
+
+
+async def _kafka_from_maven(package: Package, scratch: Path) -> None:
+    java, maven = await _usable_java(), shutil.which("mvn")
+    if not (java and maven):
+        await _conda_install([_JDK, _MAVEN], package.folder, scratch)
+        java, maven = (package.folder / "bin/java").resolve(), str(package.folder / "bin/mvn")
+    (scratch / "pom.xml").write_text(_KAFKA_PROJECT.format(version=package.version))
+    libraries = package.folder / "kafka"
+    await _build(
+        [
+            maven,
+            "--batch-mode",
+            "--quiet",
+            f"-Dmaven.repo.local={scratch / 'repository'}",
+            "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
+            "-DincludeScope=runtime",
+            f"-DoutputDirectory={libraries}",
+        ],
+        scratch,
+        {"JAVA_HOME": str(java.parents[1])},
+    )
+    # Brokers here are small and short-lived, so the JVM is set for a quick start.
+    options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{libraries}/*"]
+    launcher = package.path_of("kafka-run-class")
+    launcher.parent.mkdir(exist_ok=True)
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join([str(java), *options])} "$@"\n')
+    launcher.chmod(0o755)
+
+
+async def _usable_java() -> Path | None:
+    if not (found := shutil.which("java")):
+        return None
+    # What is on PATH may be a version manager's shim, so the JVM is asked where it lives.
+    said = (await run_program([found, "-XshowSettings:properties", "-version"], timeout=60)).stderr
+    version = re.search(r"java\.specification\.version = (\d+)", said)
+    home = re.search(r"java\.home = (.+)", said)
+    return Path(home[1], "bin/java") if home and version and int(version[1]) >= _OLDEST_JAVA else None
+
+
+async def _distribution_from_go(package: Package, scratch: Path) -> None:
+    toolchain, module = scratch / "toolchain", scratch / "module"
+    await _conda_install([_GO], toolchain, scratch)
+    module.mkdir()
+    (module / "main.go").write_text(_DISTRIBUTION_MAIN)
+    (module / "go.mod").write_text(
+        f"module registry\n\nrequire github.com/distribution/distribution/v3 v{package.version}\n"
+    )
+    flags = ["-mod=mod", "-modcacherw", "-buildvcs=false", "-trimpath", "-ldflags=-s -w"]
+    await _build(
+        [toolchain / "bin/go", "build", *flags, "-o", package.path_of("registry"), "."],
+        module,
+        {
+            "CGO_ENABLED": "0",
+            "GOROOT": "",
+            "GOTOOLCHAIN": "local",
+            "GOWORK": "off",
+            "GOPATH": str(scratch / "path"),
+            "GOMODCACHE": str(scratch / "modules"),
+            "GOCACHE": str(scratch / "objects"),
+        },
+    )
+
+
+async def _build(command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> None:
+    finished = await run_program(command, timeout=1800, cwd=folder, env={**os.environ, **variables})
+    if finished.code != 0:
+        said = f"{finished.stdout.decode(errors='replace')}\n{finished.stderr}".splitlines()
+        causes = [line for line in said if line.strip() and not line.startswith("go: downloading")]
+        raise PermanentError("\n  ".join([f"{Path(command[0]).name} failed:", *causes[:5]]))
+
+
+async def _conda_install(specs: list[str], prefix: Path, scratch: Path) -> None:
+    # Imported late: every process looks programs up, and few fetch them.
+    import rattler
+    from rattler import exceptions
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=False)
+    except exceptions.SolverError as error:
+        raise PermanentError(f"conda-forge has no build of it for this machine: {error}") from None
+    except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
+        raise PermanentError(f"conda-forge cannot be reached; is this machine offline? {error}") from None
+    except (exceptions.InstallerError, exceptions.IoError, exceptions.CacheDirError) as error:
+        raise PermanentError(f"the download from conda-forge failed: {error}") from None
+
+
+INSTALLERS: dict[str, Callable[[Package, Path], Awaitable[None]]] = {
+    "conda": _from_conda,
+    "maven": _kafka_from_maven,
+    "go": _distribution_from_go,
+}
