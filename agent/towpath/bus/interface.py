@@ -9,7 +9,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from towpath.model.errors import TemporaryError
+from towpath.bus.partitioning import partition_of
+from towpath.model.errors import PermanentError, TemporaryError
 
 MAX_RECORD_BYTES = 1_000_000
 
@@ -32,6 +33,20 @@ class Message:
     partition: int | None = None
     """By default the key's."""
 
+    def destination(self, partitions: int) -> Partition:
+        """Where it goes in a topic of so many partitions. Raises if no bus may store it."""
+        texts = (self.key, *self.headers, *self.headers.values())
+        size = len(self.value or b"") + sum(len(text.encode()) for text in texts)
+        if size > MAX_RECORD_BYTES:
+            raise PermanentError(
+                f"the record {self.key} for {self.topic} has {size} bytes, and the limit is {MAX_RECORD_BYTES}"
+            )
+        if self.partition is None:
+            return Partition(self.topic, partition_of(self.key, partitions))
+        if not 0 <= self.partition < partitions:
+            raise missing_partition(Partition(self.topic, self.partition))
+        return Partition(self.topic, self.partition)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -52,6 +67,9 @@ class Topic:
 
 class Fenced(TemporaryError):
     """Another coordinator has taken this partition."""
+
+    def __init__(self, partition: int) -> None:
+        super().__init__(f"another coordinator has taken partition {partition}")
 
 
 class Reader(ABC):
@@ -126,3 +144,7 @@ class Bus(ABC):
 
 def missing_topic(name: str) -> TemporaryError:
     return TemporaryError(f"the topic {name} does not exist: start a coordinator, or see `towpath topics`")
+
+
+def missing_partition(partition: Partition) -> PermanentError:
+    return PermanentError(f"the topic {partition.topic} has no partition {partition.number}")

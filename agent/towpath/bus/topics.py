@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from aiokafka.partitioner import murmur2
-
 from towpath.bus.interface import Bus, Topic
+from towpath.bus.partitioning import partition_of as partition_of
 from towpath.model.errors import PermanentError
 
 REQUESTS = "requests"
@@ -24,11 +23,6 @@ _FOR_EVER = -1
 
 def promotions(cluster: str) -> str:
     return f"promotions.{cluster}"
-
-
-def partition_of(key: str, partitions: int) -> int:
-    """As the Java client does it."""
-    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
 
 
 def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic]:

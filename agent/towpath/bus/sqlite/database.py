@@ -1,0 +1,115 @@
+"""Connections to the file. Each lives in a thread of its own, so that the event loop never waits on it."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from towpath.bus.sqlite.tables import ensure_format
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.runtime.retry import retry
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.01
+_LASTING = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
+
+
+class _Lane:
+    """One connection, which does its work in the order in which it was asked."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._connection: sqlite3.Connection | None = None
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(self._run, work))
+
+    async def close(self) -> None:
+        closed = self._thread.submit(lambda: self._connection and self._connection.close())
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            if self._connection is None:
+                self._connection = sqlite3.connect(self._path, self._timeout, isolation_level=None)
+            return work(self._connection)
+        except sqlite3.Error as error:
+            lasting = getattr(error, "sqlite_errorcode", 0) & 0xFF in _LASTING
+            raise (PermanentError if lasting else TemporaryError)(
+                f"the bus at {self._path}: {error}"
+            ) from None
+
+
+class Database:
+    def __init__(self, writing: _Lane, reading: _Lane) -> None:
+        self._writing = writing
+        self._reading = reading
+        self.next_change = asyncio.Event()
+        """Set by the next commit of any process. Take it before reading, so that none slips between."""
+
+    async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await self._reading.run(_in_transaction("BEGIN", work))
+
+    async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        result = await self._writing.run(_in_transaction("BEGIN IMMEDIATE", work))
+        self.note_change()
+        return result
+
+    def note_change(self) -> None:
+        self.next_change.set()
+        self.next_change = asyncio.Event()
+
+
+def _in_transaction(begin: str, work: Callable[[sqlite3.Connection], T]) -> Callable[[sqlite3.Connection], T]:
+    def transaction(connection: sqlite3.Connection) -> T:
+        with connection:
+            connection.execute(begin)
+            return work(connection)
+
+    return transaction
+
+
+@asynccontextmanager
+async def open_database(path: Path, timeout: float) -> AsyncIterator[Database]:
+    if not path.parent.is_dir():
+        raise TemporaryError(f"the bus at {path}: its folder does not exist")
+    async with AsyncExitStack() as stack:
+        writing, reading, watching = lanes = [_Lane(path, timeout) for _ in range(3)]
+        for lane in lanes:
+            stack.push_async_callback(lane.close)
+        # SQLite does not wait for the lock that a new file's switch to WAL needs.
+        await retry(lambda: writing.run(lambda connection: ensure_format(connection, path)), seconds=2)
+        database = Database(writing, reading)
+        await stack.enter_async_context(_watching(watching, database.note_change))
+        yield database
+
+
+@asynccontextmanager
+async def _watching(lane: _Lane, on_change: Callable[[], None]) -> AsyncIterator[None]:
+    """SQLite tells no process of another's commit, so a thread looks. The loop wakes only for a change."""
+    loop = asyncio.get_running_loop()
+    stop = threading.Event()
+
+    def watch(connection: sqlite3.Connection) -> None:
+        seen = None
+        while not stop.wait(_WATCH_SECONDS):
+            # Readers meet the same error and report it.
+            with suppress(sqlite3.Error):
+                if (version := connection.execute("PRAGMA data_version").fetchall()) != seen:
+                    seen = version
+                    loop.call_soon_threadsafe(on_change)
+
+    watcher = asyncio.create_task(lane.run(watch))
+    try:
+        yield
+    finally:
+        stop.set()
+        await watcher
