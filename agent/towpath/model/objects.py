@@ -1,12 +1,26 @@
 """What a pipeline says about the objects that it renders."""
 
-from pydantic import Field
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated
 
-from towpath.model.base import Model
+from pydantic import AfterValidator, Field
+
+from towpath.model.base import KubeObject, Model
+from towpath.model.errors import InputError
+from towpath.model.field_paths import parse_path
+
+
+def _well_formed(path: str) -> str:
+    try:
+        parse_path(path)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return path
 
 
 class ImageRule(Model):
-    match: str
+    match: str = Field(min_length=1)
     """The repository that this name stands for. `*` matches any text, and the host may be left out."""
     per_environment: bool = False
     """Environments may run different versions of it."""
@@ -14,7 +28,18 @@ class ImageRule(Model):
 
 class FieldSelector(Model):
     kind: str
+    """`*` matches any text."""
     name: str | None = None
-    """By default every object of the kind."""
-    paths: list[str] = Field(min_length=1)
+    """By default every object of the kind. `*` matches any text."""
+    paths: list[Annotated[str, AfterValidator(_well_formed)]] = Field(min_length=1)
     """Dotted, like `spec.workers[*].image` or `metadata.annotations["example.com/note"]`."""
+
+    def selects(self, kube_object: KubeObject) -> bool:
+        name = (kube_object.get("metadata") or {}).get("name") or ""
+        return fnmatchcase(str(kube_object.get("kind")), self.kind) and fnmatchcase(
+            str(name), self.name or "*"
+        )
+
+
+def selected_paths(selectors: Iterable[FieldSelector], kube_object: KubeObject) -> list[str]:
+    return [path for selector in selectors if selector.selects(kube_object) for path in selector.paths]

@@ -1,0 +1,117 @@
+"""What is wrong with a pod, and whether waiting could still help."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from towpath.kube.health.reading import condition, field, mappings, number, one_line, text
+from towpath.kube.health.verdict import Verdict
+from towpath.model.base import KubeObject
+
+# The kubelet restarts at once and then after ten seconds, so a third exit is the first that followed a wait.
+_EXITS_IN_A_CRASH_LOOP = 3
+# After a run this long the kubelet forgets earlier crashes, and so do we.
+_STABLE_RUN = timedelta(minutes=10)
+# The kubelet backs off after the very first failed pull. By this time it has tried three times.
+_PULL_PATIENCE = timedelta(seconds=45)
+_IMAGE_IS_ABSENT = re.compile(
+    r"not ?found|manifest.unknown|name.unknown|does not exist|no match(ing manifest)? for", re.IGNORECASE
+)
+_HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True)
+class PodTrouble:
+    message: str
+    """Like `container web exited with code 1, 4 times`. The caller names the pod."""
+    lasting: bool
+
+
+def pod_trouble(pod: KubeObject, now: datetime | None = None) -> PodTrouble | None:
+    """Without `now`, a failing pull is lasting only if the registry says that the image is not there."""
+    status = field(pod, "status")
+    if field(pod, "metadata", "deletionTimestamp") or text(status, "phase") == "Succeeded":
+        return None
+    troubles = [
+        trouble
+        for title, key in (("init container", "initContainerStatuses"), ("container", "containerStatuses"))
+        for container in mappings(status, key)
+        if (trouble := _container_trouble(f"{title} {text(container, 'name')}", container, pod, now))
+    ]
+    if troubles:
+        return max(troubles, key=lambda trouble: trouble.lasting)
+    if text(status, "phase") == "Failed":
+        # An evicted pod is replaced, and a Job counts its own failures.
+        cause = text(status, "message") or text(status, "reason") or "no reason given"
+        return PodTrouble(one_line(f"has failed: {cause}"), lasting=False)
+    if (scheduled := condition(status, "PodScheduled")).false:
+        return PodTrouble(one_line(f"is not scheduled: {scheduled.message or scheduled.reason}"), False)
+    for container in mappings(status, "containerStatuses"):
+        if field(container, "state", "running") is not None and not container.get("ready"):
+            return PodTrouble(f"container {text(container, 'name')} is running but not ready", False)
+    return None
+
+
+def _container_trouble(
+    name: str, container: dict[str, Any], pod: KubeObject, now: datetime | None
+) -> PodTrouble | None:
+    reason = text(container, "state", "waiting", "reason")
+    detail = one_line(text(container, "state", "waiting", "message") or reason)
+    if reason in ("ErrImagePull", "ImagePullBackOff", *_HOPELESS_IMAGE):
+        waited = _between(text(pod, "status", "startTime"), now.isoformat() if now else "")
+        lasting = reason in _HOPELESS_IMAGE or (
+            reason == "ImagePullBackOff"
+            and (bool(_IMAGE_IS_ABSENT.search(detail)) or waited >= _PULL_PATIENCE)
+        )
+        return PodTrouble(f"{name} cannot pull its image ({reason}): {detail}", lasting)
+
+    restarts_always = text(pod, "spec", "restartPolicy") in ("", "Always")
+    ended = field(container, "state", "terminated")
+    # An init container is meant to end. A server that ends, even with code 0, is not serving.
+    may_end = not restarts_always or name.startswith("init")
+    if reason == "CrashLoopBackOff" or (ended and (number(ended, "exitCode") or not may_end)):
+        return _crash(name, container, restarts_always)
+    if reason not in _STARTING:
+        # Such as a Secret that an operator has yet to create.
+        return PodTrouble(f"{name} cannot start ({reason}): {detail}", lasting=False)
+    return None
+
+
+def _crash(name: str, container: dict[str, Any], restarts_always: bool) -> PodTrouble:
+    # The termination message is left out: it is the container's own output, and may hold secrets.
+    run = field(container, "state", "terminated") or field(container, "lastState", "terminated")
+    exits = number(container, "restartCount") + 1
+    if text(run, "reason") == "OOMKilled":
+        how = "ran out of memory (OOMKilled)"
+    else:
+        how = f"exited with code {number(run, 'exitCode')}" if run else "exited"
+    if text(container, "state", "waiting", "reason"):
+        how += " (CrashLoopBackOff)"
+    short = _between(text(run, "startedAt"), text(run, "finishedAt")) < _STABLE_RUN
+    return PodTrouble(
+        f"{name} {how}" + (f", {exits} times" if exits > 1 else ""),
+        # With another restart policy, a Job's backoffLimit says how many failures are too many.
+        lasting=restarts_always and short and exits >= _EXITS_IN_A_CRASH_LOOP,
+    )
+
+
+def _between(start: str, end: str) -> timedelta:
+    try:
+        return datetime.fromisoformat(end) - datetime.fromisoformat(start)
+    except (ValueError, TypeError):
+        return timedelta(0)
+
+
+def judge_pod(pod: KubeObject) -> Verdict:
+    phase = text(pod, "status", "phase")
+    if phase == "Succeeded":
+        return Verdict("healthy", "completed")
+    if trouble := pod_trouble(pod):
+        return Verdict("failed" if trouble.lasting or phase == "Failed" else "progressing", trouble.message)
+    if text(pod, "spec", "restartPolicy") in ("Never", "OnFailure"):
+        return Verdict("progressing", "has not completed yet")
+    if condition(field(pod, "status"), "Ready").true:
+        return Verdict("healthy", "ready")
+    return Verdict("progressing", "is starting")
