@@ -150,6 +150,8 @@ class Heartbeat(Payload):
 
     cluster: Name | None = None
     """None for a coordinator."""
+    boot: int | None = None
+    """As in the agent's statuses. Its first heartbeat cannot know it yet."""
     version: str
     interval: Duration
     trouble: str = ""

@@ -1,0 +1,119 @@
+"""The documents that `towpath configure` sends."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field
+
+from towpath.model.base import Model, Name, PublicKey
+from towpath.model.pipeline import Environment, PipelineSpec
+from towpath.model.steps import HealthRuleSpec, StepTemplateSpec
+from towpath.model.validation import Mistake
+
+Role = Literal["read", "release", "approve", "operate", "override", "configure", "templates", "identities"]
+
+
+class Metadata(Model):
+    name: Name
+    labels: dict[str, str] = Field(default_factory=dict)
+    """A Cluster's are what `clusters` selects by."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class _Document(Model):
+    api_version: Literal["towpath/v1"]
+    kind: str
+    metadata: Metadata
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Pipeline(_Document):
+    """How one app's releases travel. Its name is the app's."""
+
+    kind: Literal["Pipeline"]
+    spec: PipelineSpec
+
+
+class EnvironmentSetSpec(Model):
+    environments: list[Environment] = Field(min_length=1)
+
+
+class EnvironmentSet(_Document):
+    """Environments that many pipelines share."""
+
+    kind: Literal["EnvironmentSet"]
+    spec: EnvironmentSetSpec
+
+
+class StepTemplate(_Document):
+    """An operator's reusable step."""
+
+    kind: Literal["StepTemplate"]
+    spec: StepTemplateSpec
+
+
+class HealthRule(_Document):
+    """Says when a custom resource is healthy or has failed."""
+
+    kind: Literal["HealthRule"]
+    spec: HealthRuleSpec
+
+
+class ClusterSpec(Model):
+    keys: list[PublicKey] = Field(min_length=1)
+    """Its agent's. Two overlap while one is rotated."""
+    suspended: bool = False
+    """Rollouts go on without it, and it catches up afterwards."""
+
+
+class Cluster(_Document):
+    """A cluster whose agent is believed."""
+
+    kind: Literal["Cluster"]
+    spec: ClusterSpec
+
+
+class Grant(Model):
+    role: Role
+    apps: list[str] = Field(default_factory=lambda: ["*"])
+    """`*` matches any text."""
+    environments: list[str] = Field(default_factory=lambda: ["*"])
+
+
+class IdentitySpec(Model):
+    keys: list[PublicKey] = Field(default_factory=list)
+    groups: list[Name] = Field(default_factory=list)
+    roles: list[
+        Annotated[
+            Grant,
+            BeforeValidator(
+                lambda grant: {"role": grant} if isinstance(grant, str) else grant,
+                json_schema_input_type=Role | Grant,
+            ),
+        ]
+    ] = Field(default_factory=list)
+    refs: list[str] | None = None
+    """The origin refs that its releases may claim. By default any."""
+
+
+class Identity(_Document):
+    """A person or a build system."""
+
+    kind: Literal["Identity"]
+    spec: IdentitySpec
+
+
+AnyDocument = Pipeline | EnvironmentSet | StepTemplate | HealthRule | Cluster | Identity
+Document = Annotated[AnyDocument, Field(discriminator="kind")]
+KINDS: dict[str, type[AnyDocument]] = {kind.__name__: kind for kind in get_args(AnyDocument)}
+
+
+class DocumentMistake(Mistake):
+    document: str
+    """Like `Pipeline/shop`. `path` starts at its root."""

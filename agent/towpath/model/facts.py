@@ -1,0 +1,315 @@
+"""The journal's entries. Each is in the chain of one app, or of `_system`; its time is its event's."""
+
+from datetime import datetime
+from typing import ClassVar
+
+from pydantic import Field
+
+from towpath.model.base import Duration, Model
+from towpath.model.documents import Document
+from towpath.model.event import Payload
+from towpath.model.promotion import Action, Stage
+from towpath.model.release import LockEntry, Pins, Release
+from towpath.model.requests import Answer
+from towpath.model.rollout import Changes, Definition, Kind, Outcome, Return, Signature, Wait
+from towpath.model.state import ReleaseState
+from towpath.model.status import Change, Problem, Report
+
+
+class Fact(Payload):
+    pass
+
+
+class RequestAnswered(Fact):
+    """A known identity's request was accepted or refused. A duplicate gets this answer until it expires."""
+
+    event_type: ClassVar[str] = "towpath.request.answered.v1"
+
+    by: str
+    id: str
+    type: str
+    request: str
+    reason: str = ""
+    expires: datetime
+    answer: Answer
+
+
+class ConfigurationChanged(Fact):
+    """Documents were added, updated or deleted."""
+
+    event_type: ClassVar[str] = "towpath.configuration.changed.v1"
+
+    documents: list[Document]
+    deleted: list[str] = Field(default_factory=list)
+    set: str | None = None
+    signature: Signature
+
+
+class Freeze(Model):
+    app: str | None = None
+    environment: str | None = None
+    until: datetime | None = None
+    signature: Signature
+
+    @property
+    def scope(self) -> str:
+        if self.app and self.environment:
+            return f"{self.app} in {self.environment}"
+        return self.app or self.environment or "everything"
+
+
+class FreezeSet(Fact):
+    """Rollouts in a scope were stopped."""
+
+    event_type: ClassVar[str] = "towpath.freeze.set.v1"
+
+    freeze: Freeze
+
+
+class FreezeLifted(Fact):
+    """A freeze was ended by hand."""
+
+    event_type: ClassVar[str] = "towpath.freeze.lifted.v1"
+
+    freeze: Freeze
+    signature: Signature
+
+
+class ReleaseAccepted(Fact):
+    """A release came into being."""
+
+    event_type: ClassVar[str] = "towpath.release.accepted.v1"
+
+    release: Release
+    request: str
+    line: str | None = None
+    carried_from: str | None = None
+    lock: dict[str, LockEntry] = Field(default_factory=dict)
+
+
+class LockExtended(Fact):
+    """A cluster was the first to resolve some of a release's references."""
+
+    event_type: ClassVar[str] = "towpath.lock.extended.v1"
+
+    version: str
+    pins: Pins
+    by: str
+
+
+class ReleaseArchived(Fact):
+    """A finished release left the coordinator's memory. This entry holds what was known of it."""
+
+    event_type: ClassVar[str] = "towpath.release.archived.v1"
+
+    state: ReleaseState
+    near: int
+
+
+class ReleaseRecalled(Fact):
+    """A request needed an archived release."""
+
+    event_type: ClassVar[str] = "towpath.release.recalled.v1"
+
+    state: ReleaseState
+
+
+class CommitTrusted(Fact):
+    """Someone vouched for an origin commit."""
+
+    event_type: ClassVar[str] = "towpath.commit.trusted.v1"
+
+    commit: str
+    signature: Signature
+
+
+class SoakEarned(Fact):
+    """A release has been current and healthy in an environment for this long."""
+
+    event_type: ClassVar[str] = "towpath.soak.earned.v1"
+
+    version: str
+    environment: str
+    duration: Duration
+
+
+class EnvironmentBarred(Fact):
+    """After a rollback or removal, releases accepted so far need `promote` to start here."""
+
+    event_type: ClassVar[str] = "towpath.environment.barred.v1"
+
+    environment: str
+    rolled_back: list[str] = Field(default_factory=list)
+    """The releases that go no further by themselves anywhere."""
+
+
+class TargetsForgotten(Fact):
+    """Targets that were left behind are no longer shown. Nothing was deleted."""
+
+    event_type: ClassVar[str] = "towpath.targets.forgotten.v1"
+
+    environment: str
+    targets: list[str]
+    signature: Signature
+
+
+class TargetReported(Fact):
+    """An agent's status was taken."""
+
+    event_type: ClassVar[str] = "towpath.target.reported.v1"
+
+    version: str
+    environment: str
+    target: str
+    promotion: str
+    mark: tuple[int, int]
+    time_there: datetime
+    report: Report
+    changes: Changes | None = None
+
+
+class ChangesListed(Fact):
+    """What a promotion would change or did change, object by object."""
+
+    event_type: ClassVar[str] = "towpath.changes.listed.v1"
+
+    version: str
+    environment: str
+    target: str
+    promotion: str
+    changes: list[Change]
+
+
+class RolloutFact(Fact):
+    """Names its release and environment, so that each entry can be read alone."""
+
+    rollout: int
+    kind: Kind
+    version: str
+    environment: str
+
+
+class RolloutOpened(RolloutFact):
+    """A rollout came into being."""
+
+    event_type: ClassVar[str] = "towpath.rollout.opened.v1"
+
+    definition: Definition
+    partial: bool = False
+    clusters: list[str] = Field(default_factory=list)
+    prepare_only: bool = False
+    requested: Signature | None = None
+    returns: dict[str, Return] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+
+
+class RolloutPromoted(RolloutFact):
+    """Someone asked for this rollout to start."""
+
+    event_type: ClassVar[str] = "towpath.rollout.promoted.v1"
+
+    signature: Signature
+    override: bool = False
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class RolloutRedefined(RolloutFact):
+    """The configuration changed before the rollout started."""
+
+    event_type: ClassVar[str] = "towpath.rollout.redefined.v1"
+
+    definition: Definition
+
+
+class RolloutWaited(RolloutFact):
+    """What the rollout waits for has changed."""
+
+    event_type: ClassVar[str] = "towpath.rollout.waited.v1"
+
+    waits: list[Wait]
+
+
+class RolloutApproved(RolloutFact):
+    """Someone approved what the rollout has prepared."""
+
+    event_type: ClassVar[str] = "towpath.rollout.approved.v1"
+
+    signature: Signature
+    renders: dict[str, str | None]
+    warnings: list[str] = Field(default_factory=list)
+
+
+class ApprovalsVoided(RolloutFact):
+    """What would be applied is no longer what was approved."""
+
+    event_type: ClassVar[str] = "towpath.approvals.voided.v1"
+
+    cause: str
+
+
+class RolloutStarted(RolloutFact):
+    """The gates were open, and the definition is now fixed."""
+
+    event_type: ClassVar[str] = "towpath.rollout.started.v1"
+
+    epoch: int
+    waves: list[list[str]]
+    overridden: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+
+class TargetsOrdered(RolloutFact):
+    """Promotions were sent, with consecutive sequence numbers."""
+
+    event_type: ClassVar[str] = "towpath.targets.ordered.v1"
+
+    action: Action
+    stage: Stage = "target"
+    targets: list[str]
+    epoch: int
+    sequence: int
+    deadline: datetime | None = None
+
+
+class OrdersWithdrawn(RolloutFact):
+    """A freeze stopped the orders that had not begun."""
+
+    event_type: ClassVar[str] = "towpath.orders.withdrawn.v1"
+
+    stage: Stage
+    targets: list[str]
+
+
+class OrdersExpired(RolloutFact):
+    """No result came by the deadline."""
+
+    event_type: ClassVar[str] = "towpath.orders.expired.v1"
+
+    stage: Stage
+    targets: list[str]
+
+
+class TargetsDropped(RolloutFact):
+    """Their cluster was deleted or suspended while the rollout ran."""
+
+    event_type: ClassVar[str] = "towpath.targets.dropped.v1"
+
+    causes: dict[str, str]
+
+
+class RolloutEnded(RolloutFact):
+    """Its orders that have not begun are withdrawn."""
+
+    event_type: ClassVar[str] = "towpath.rollout.ended.v1"
+
+    outcome: Outcome
+    message: str = ""
+    problems: dict[str, list[Problem]] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+    bad_images: list[str] = Field(default_factory=list)
+    signature: Signature | None = None
+
+
+FACTS: tuple[type[Fact], ...] = tuple(
+    fact for fact in (*Fact.__subclasses__(), *RolloutFact.__subclasses__()) if fact is not RolloutFact
+)

@@ -1,0 +1,199 @@
+"""What people and builds ask of the coordinator, and what it answers."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from towpath.model.base import Duration, Model, Name, Revision, Version, text_like
+from towpath.model.documents import Document, DocumentMistake
+from towpath.model.event import Payload
+from towpath.model.release import Origin
+
+SYSTEM = "_system"
+FROM_NOTHING = "none"
+
+FullCommit = Annotated[str, *text_like(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "a full commit id")]
+
+
+class Request(Payload):
+    reason: str = Field(default="", max_length=2000)
+
+    @property
+    def key(self) -> str:
+        """The record's key, and the journal chain that answers."""
+        return SYSTEM
+
+
+class AppRequest(Request):
+    app: Name
+
+    @property
+    def key(self) -> str:
+        return self.app
+
+
+class ImageRequest(Model):
+    name: str | None = None
+    """What it replaces. By default the reference's own repository."""
+    reference: str
+
+
+class ReleaseRequest(AppRequest):
+    """Announces a release."""
+
+    event_type: ClassVar[str] = "towpath.release.requested.v1"
+
+    version: Version
+    commit: Revision | None = None
+    """Of the default source. By default its branch."""
+    sources: dict[Name, Revision] = Field(default_factory=dict)
+    images: list[ImageRequest] = Field(default_factory=list)
+    based_on: Version | None = Field(default=None, alias="from")
+    """A version or an environment whose whole lock to start from, or `none` to carry nothing over."""
+    origin: Origin = Origin()
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class RolloutRequest(AppRequest):
+    version: Version
+    environment: Name
+
+
+class PromoteRequest(RolloutRequest):
+    """Starts a manual environment, retries, or reapplies."""
+
+    event_type: ClassVar[str] = "towpath.rollout.requested.v1"
+
+    clusters: list[Name] = Field(default_factory=list)
+    """Only these, which does not count as the environment's success."""
+    prepare_only: bool = False
+    override: bool = False
+    """Pass freezes, windows and soak."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """For this environment, such as a change ticket that did not exist when the release was made."""
+
+
+class ApproveRequest(RolloutRequest):
+    """Approves what a release has prepared in one environment."""
+
+    event_type: ClassVar[str] = "towpath.approval.requested.v1"
+
+
+class RejectRequest(RolloutRequest):
+    """Turns down a release that waits in one environment."""
+
+    event_type: ClassVar[str] = "towpath.rejection.requested.v1"
+
+
+class AbortRequest(RolloutRequest):
+    """Ends a rollout where it stands."""
+
+    event_type: ClassVar[str] = "towpath.abort.requested.v1"
+
+
+class RollbackRequest(AppRequest):
+    """Returns an environment to a release that succeeded there."""
+
+    event_type: ClassVar[str] = "towpath.rollback.requested.v1"
+
+    environment: Name
+    to: Version | None = None
+    clusters: list[Name] = Field(default_factory=list)
+
+
+class RemoveRequest(AppRequest):
+    """Uninstalls an app from an environment's targets, also from those that its pipeline no longer names."""
+
+    event_type: ClassVar[str] = "towpath.removal.requested.v1"
+
+    environment: Name
+    clusters: list[Name] = Field(default_factory=list)
+    namespaces: list[Name] = Field(default_factory=list)
+    forget: bool = False
+    """Only stop showing targets that were left behind, and delete nothing."""
+
+
+class TrustRequest(AppRequest):
+    """Vouches for an origin commit."""
+
+    event_type: ClassVar[str] = "towpath.trust.requested.v1"
+
+    commit: FullCommit
+
+
+class ConfigureRequest(Request):
+    """Adds and updates documents, all or none."""
+
+    event_type: ClassVar[str] = "towpath.configuration.requested.v1"
+
+    documents: list[Document]
+    set: Name | None = None
+    """The set that these documents then belong to."""
+    prune: bool = False
+    """Delete the set's other documents."""
+
+
+class FreezeRequest(Request):
+    """Stops rollouts of everything, an app or an environment."""
+
+    event_type: ClassVar[str] = "towpath.freeze.requested.v1"
+
+    app: Name | None = None
+    environment: Name | None = None
+    duration: Duration | None = None
+
+
+class UnfreezeRequest(Request):
+    """Ends the freeze of exactly this scope."""
+
+    event_type: ClassVar[str] = "towpath.unfreeze.requested.v1"
+
+    app: Name | None = None
+    environment: Name | None = None
+
+
+REQUESTS: tuple[type[Request], ...] = (
+    ReleaseRequest,
+    PromoteRequest,
+    ApproveRequest,
+    RejectRequest,
+    AbortRequest,
+    RollbackRequest,
+    RemoveRequest,
+    TrustRequest,
+    ConfigureRequest,
+    FreezeRequest,
+    UnfreezeRequest,
+)
+
+
+class Answer(Model):
+    accepted: bool
+    message: str
+    details: list[str] = Field(default_factory=list)
+    mistakes: list[DocumentMistake] = Field(default_factory=list)
+    rollout: int | None = None
+    """The rollout that the request opened or concerns."""
+    revision: int | None = None
+    """The revision of the configuration that it made or found."""
+
+
+class Reply(Payload):
+    """The coordinator's answer. Its key is the request's id."""
+
+    event_type: ClassVar[str] = "towpath.request.replied.v1"
+
+    request: str
+    """The SHA-256 of the request's bytes, so that an answer cannot be taken for another's."""
+    answer: Answer
+    position: int = 0
+    """The journal chain of the request's key shows the outcome from this entry on."""
+
+
+class RevisionAdopted(Payload):
+    """A partition's owner now decides under this revision of the configuration, or a later one."""
+
+    event_type: ClassVar[str] = "towpath.revision.adopted.v1"
+
+    partition: int
+    revision: int

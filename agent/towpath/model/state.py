@@ -1,0 +1,169 @@
+"""What an app's chain in the journal adds up to. Only `rules.evolve` changes it."""
+
+from datetime import datetime, timedelta
+from typing import ClassVar
+
+from pydantic import Field
+
+from towpath.model.base import Duration, Model, Mutable, Name
+from towpath.model.event import Payload
+from towpath.model.promotion import Recipe, Target
+from towpath.model.release import LockEntry, Pins, Release
+from towpath.model.requests import Answer
+from towpath.model.rollout import Definition, Order, Outcome, Return, Rollout, Signature
+from towpath.model.status import Holding
+
+
+class Pass(Mutable):
+    """A release's success in an environment. Once earned, it is kept."""
+
+    at: datetime
+    recipe: Recipe
+    renders: dict[str, str]
+    """By target."""
+    images: dict[str, list[str]]
+    """The digests that ran, by image name."""
+    soaked: Duration = timedelta()
+
+
+class Visit(Mutable):
+    """One release in one environment, over all its rollouts."""
+
+    outcome: Outcome | None = None
+    """Of the last whole rollout that ended."""
+    passed: Pass | None = None
+    approvals: list[Signature] = Field(default_factory=list)
+    approved: dict[str, str | None] = Field(default_factory=dict)
+    """The render that the approvers saw at each target, or None where it had not prepared."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class ReleaseState(Mutable):
+    release: Release
+    request: str
+    """A hash of what was asked for, to tell a repeat from a contradiction."""
+    line: str | None = None
+    """Later releases of the same line carry its image choices over."""
+    carried_from: str | None = None
+    lock: dict[str, LockEntry] = Field(default_factory=dict)
+    visits: dict[str, Visit] = Field(default_factory=dict)
+    """By environment."""
+    matched_images: list[str] = Field(default_factory=list)
+    bad_images: list[str] = Field(default_factory=list)
+    """Choices that do not exist or match nothing."""
+    rolled_back_in: str | None = None
+    """It then goes no further by itself."""
+    recalled: datetime | None = None
+    """It had been archived, and moves only where it is promoted."""
+
+    @property
+    def pins(self) -> Pins:
+        return {key: entry.value for key, entry in self.lock.items()}
+
+    def passed(self, environment: str) -> Pass | None:
+        return visit.passed if (visit := self.visits.get(environment)) else None
+
+
+class Archived(Model):
+    """What is left in memory of a finished release."""
+
+    number: int
+    request: str
+    line: str | None = None
+    near: int
+    """The entry with all the rest is at or soon after this journal offset."""
+
+
+class TargetState(Mutable):
+    """The last apply or remove that a target was sent, and what its agent says is there."""
+
+    target: Target
+    order: Order
+    version: str
+    """That order's."""
+    going_back: bool = False
+    holds: Holding | None = None
+    good: Return | None = None
+    """The last thing that succeeded there."""
+    healthy_since: datetime | None = None
+    healthy_since_there: datetime | None = None
+    """The same moment by the agent's clock."""
+
+
+class Current(Model):
+    version: str
+    since: datetime
+    definition: Definition
+    first_order: tuple[int, int]
+    """A target that has begun nothing from this epoch and sequence on is behind."""
+
+
+class EnvironmentState(Mutable):
+    current: Current | None = None
+    history: list[str] = Field(default_factory=list)
+    """The versions that were current, oldest first, without those that a rollback undid."""
+    targets: dict[str, TargetState] = Field(default_factory=dict)
+    newest: int = 0
+    """The number of the newest release that has gone in."""
+    newest_version: str = ""
+    barrier: int = 0
+    """Releases up to this number were accepted before a rollback or removal, and need `promote`."""
+    catch_ups: dict[str, datetime] = Field(default_factory=dict)
+    """When each target was last given one for the current release, unless it then succeeded."""
+
+
+class Answered(Model):
+    request: str
+    answer: Answer
+    expires: datetime
+
+
+class AppState(Mutable):
+    app: str
+    releases: dict[str, ReleaseState] = Field(default_factory=dict)
+    archived: dict[str, Archived] = Field(default_factory=dict)
+    environments: dict[str, EnvironmentState] = Field(default_factory=dict)
+    rollouts: dict[int, Rollout] = Field(default_factory=dict)
+    """Oldest first: those that are open, and the last that ended of each kind, release and environment."""
+    trusted: dict[str, list[str]] = Field(default_factory=dict)
+    """Who vouched, by origin commit."""
+    last_release: int = 0
+    last_rollout: int = 0
+    last_sequence: int = 0
+
+    def environment(self, name: str) -> EnvironmentState:
+        """For reading: an environment that nothing has entered is empty."""
+        return self.environments.get(name) or EnvironmentState()
+
+    def open_rollouts(self, environment: str | None = None) -> list[Rollout]:
+        return [
+            rollout
+            for rollout in self.rollouts.values()
+            if rollout.is_open and environment in (None, rollout.environment)
+        ]
+
+    def rollout_of(self, version: str, environment: str) -> Rollout | None:
+        """The release's own last rollout there."""
+        wanted = ("release", version, environment)
+        return next(
+            (
+                one
+                for one in reversed(self.rollouts.values())
+                if (one.kind, one.version, one.environment) == wanted
+            ),
+            None,
+        )
+
+    def applying(self, environment: str) -> Rollout | None:
+        """The one rollout that has the environment. Catch-ups give way to it."""
+        running = (one for one in self.open_rollouts(environment) if one.phase == "running")
+        return next((one for one in running if one.kind != "catch-up"), None)
+
+
+class CurrentVersions(Payload):
+    """An app's current version in each environment, for the `dependsOn` of apps in other partitions."""
+
+    event_type: ClassVar[str] = "towpath.versions.changed.v1"
+
+    app: Name
+    versions: dict[str, str]

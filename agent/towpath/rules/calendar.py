@@ -1,0 +1,53 @@
+"""When an environment's windows let a rollout start."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from towpath.model.pipeline import Window
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_MOST_HOPS = 1000
+
+
+def next_beginning(window: Window, after: datetime) -> datetime | None:
+    """Raises CronSimError or ZoneInfoNotFoundError for a window that cannot be read."""
+    line = (window.allow or window.deny or "").strip()
+    found = next(CronSim(_SHORTHANDS.get(line, line), after.astimezone(ZoneInfo(window.timezone))), None)
+    return found.astimezone(UTC) if found else None
+
+
+def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
+    """`now` if they are open now, or None if they do not open in the foreseeable future."""
+    allowing = [window for window in windows if window.allow]
+    denying = [window for window in windows if window.deny]
+    moment = now
+    for _ in range(_MOST_HOPS):
+        if ends := [end for window in denying if (end := _end_of_stretch(window, moment))]:
+            moment = max(ends)
+        elif not allowing or any(_end_of_stretch(window, moment) for window in allowing):
+            return moment
+        elif beginnings := [found for window in allowing if (found := next_beginning(window, moment))]:
+            moment = min(beginnings)
+        else:
+            break
+    return None
+
+
+def _end_of_stretch(window: Window, moment: datetime) -> datetime | None:
+    """Durations are elapsed time, so a change of the clocks neither lengthens nor shortens a window."""
+    began = next_beginning(window, moment - window.duration)
+    while began and began + window.duration <= moment:
+        # The hour that repeats in autumn can give a beginning before the time asked for.
+        began = next_beginning(window, began + timedelta(seconds=1))
+    return began + window.duration if began and began <= moment else None

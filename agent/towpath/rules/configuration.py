@@ -1,0 +1,135 @@
+"""What the `_system` chain adds up to: documents and freezes, as one unchanging value per revision."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+from typing import Self, TypeVar
+
+from pydantic import Field
+
+from towpath.model.base import Model
+from towpath.model.documents import (
+    AnyDocument,
+    Cluster,
+    Document,
+    EnvironmentSet,
+    HealthRule,
+    Identity,
+    Pipeline,
+    StepTemplate,
+)
+from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet
+from towpath.model.interpolation import merge_values
+from towpath.model.pipeline import Environment, Override, Predecessors
+from towpath.model.rollout import Definition
+
+D = TypeVar("D", bound=AnyDocument)
+
+
+class Configuration(Model):
+    revision: int = 0
+    epoch: int = 0
+    """Of all orders: the Unix time of the first revision, so that a new journal outranks a lost one."""
+    documents: dict[str, Document] = Field(default_factory=dict)
+    """By title, like `Pipeline/shop`."""
+    sets: dict[str, str] = Field(default_factory=dict)
+    """The set that a document belongs to, by title."""
+    freezes: list[Freeze] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, documents: Iterable[AnyDocument]) -> Self:
+        return cls(documents={document.title: document for document in documents})
+
+    def after(self, fact: Fact, at: datetime) -> "Configuration":
+        documents, sets, freezes = self.documents, self.sets, self.freezes
+        match fact:
+            case ConfigurationChanged():
+                changed = {document.title: document for document in fact.documents}
+                documents = {
+                    title: one for title, one in (documents | changed).items() if title not in fact.deleted
+                }
+                sets = {title: name for title, name in sets.items() if title in documents}
+                sets |= dict.fromkeys(changed, fact.set) if fact.set else {}
+            case FreezeSet() | FreezeLifted():
+                scope = (fact.freeze.app, fact.freeze.environment)
+                freezes = [one for one in self.freezes_at(at) if (one.app, one.environment) != scope]
+                freezes += [fact.freeze] if isinstance(fact, FreezeSet) else []
+            case _:
+                return self
+        return Configuration.model_construct(
+            revision=self.revision + 1,
+            epoch=self.epoch or int(at.timestamp()),
+            documents=documents,
+            sets=sets,
+            freezes=freezes,
+        )
+
+    def freezes_at(self, now: datetime) -> list[Freeze]:
+        return [freeze for freeze in self.freezes if freeze.until is None or now < freeze.until]
+
+    @cached_property
+    def pipelines(self) -> dict[str, Pipeline]:
+        return self._named(Pipeline)
+
+    @cached_property
+    def environment_sets(self) -> dict[str, EnvironmentSet]:
+        return self._named(EnvironmentSet)
+
+    @cached_property
+    def templates(self) -> dict[str, StepTemplate]:
+        return self._named(StepTemplate)
+
+    @cached_property
+    def health_rules(self) -> dict[str, HealthRule]:
+        return self._named(HealthRule)
+
+    @cached_property
+    def clusters(self) -> dict[str, Cluster]:
+        return self._named(Cluster)
+
+    @cached_property
+    def identities(self) -> dict[str, Identity]:
+        return self._named(Identity)
+
+    @cached_property
+    def cluster_by_key(self) -> dict[str, str]:
+        return {key: cluster.name for cluster in self.clusters.values() for key in cluster.spec.keys}
+
+    @cached_property
+    def identity_by_key(self) -> dict[str, Identity]:
+        return {key: identity for identity in self.identities.values() for key in identity.spec.keys}
+
+    @cached_property
+    def definitions(self) -> dict[tuple[str, str], Definition]:
+        """Filled on demand by `rules.definition`."""
+        return {}
+
+    def environments(self, app: str) -> dict[str, Environment]:
+        """In the order written, with overrides merged in and every `after` spelled out."""
+        if app not in self._environments and app in self.pipelines:
+            self._environments[app] = self._resolve(self.pipelines[app])
+        return self._environments.get(app, {})
+
+    def is_member(self, identity: str, groups: Iterable[str]) -> bool:
+        """An identity is also the only member of a group of its own name."""
+        found = self.identities.get(identity)
+        return not {identity, *(found.spec.groups if found else ())}.isdisjoint(groups)
+
+    @cached_property
+    def _environments(self) -> dict[str, dict[str, Environment]]:
+        return {}
+
+    def _named(self, kind: type[D]) -> dict[str, D]:
+        found = (document for _, document in sorted(self.documents.items()))
+        return {document.name: document for document in found if isinstance(document, kind)}
+
+    def _resolve(self, pipeline: Pipeline) -> dict[str, Environment]:
+        shared = self.environment_sets.get(pipeline.spec.environments_from or "")
+        resolved: dict[str, Environment] = {}
+        for environment in shared.spec.environments if shared else pipeline.spec.environments:
+            override = pipeline.spec.overrides.get(environment.name, Override())
+            changes = {name: value for name, value in override if value is not None}
+            changes["values"] = merge_values(environment.values, override.values)
+            changes["after"] = environment.after or Predecessors(all=list(resolved)[-1:])
+            resolved[environment.name] = environment.model_copy(update=changes)
+        return resolved
