@@ -104,8 +104,9 @@ async def _distribution_from_go(package: Package, scratch: Path) -> None:
     await _conda_install([_GO], toolchain, scratch)
     module.mkdir()
     (module / "main.go").write_text(_DISTRIBUTION_MAIN)
+    # Without the `go` line, the whole history of the module graph is downloaded.
     (module / "go.mod").write_text(
-        f"module registry\n\nrequire github.com/distribution/distribution/v3 v{package.version}\n"
+        f"module registry\n\ngo 1.24\n\nrequire github.com/distribution/distribution/v3 v{package.version}\n"
     )
     flags = ["-mod=mod", "-modcacherw", "-buildvcs=false", "-trimpath", "-ldflags=-s -w"]
     await _build(
