@@ -39,7 +39,7 @@ class Message:
         size = len(self.value or b"") + sum(len(text.encode()) for text in texts)
         if size > MAX_RECORD_BYTES:
             raise PermanentError(
-                f"the record {self.key} for {self.topic} has {size} bytes, and the limit is {MAX_RECORD_BYTES}"
+                f"the record {self.key} for {self.topic} has {size} bytes; the limit is {MAX_RECORD_BYTES}"
             )
         if self.partition is None:
             return Partition(self.topic, partition_of(self.key, partitions))
@@ -80,17 +80,20 @@ class Reader(ABC):
 
     @abstractmethod
     async def poll(self, timeout: float) -> list[Record]:
-        """Returns as soon as there is a record, or with none once `timeout` is up or a position has moved."""
+        """Returns as soon as there is a record, or with none once `timeout` is up or a position has moved.
+
+        While a broker is away it returns nothing; `ends` tells.
+        """
 
     @abstractmethod
     async def ends(self) -> Offsets:
-        """Where the committed records end now."""
+        """As `Bus.ends`, for the partitions that it reads."""
 
     async def drain(self, until: Offsets | None = None) -> AsyncIterator[Record]:
         """At least everything up to `until`, by default up to where the records end now."""
         ends = await self.ends() if until is None else until
         while any(self.positions[partition] < end for partition, end in ends.items()):
-            if not (records := await self.poll(0.02)):
+            if not (records := await self.poll(0.5)):
                 await self.ends()  # Raises if the bus has gone, where polling would wait for ever.
             for record in records:
                 yield record
@@ -123,7 +126,7 @@ class Bus(ABC):
 
     @abstractmethod
     async def ends(self, partitions: Sequence[Partition]) -> Offsets:
-        """Where the committed records end now."""
+        """Offsets beyond every record whose commit has begun. A reader gets there once those have ended."""
 
     @abstractmethod
     def reader(self, starts: Offsets) -> AbstractAsyncContextManager[Reader]:

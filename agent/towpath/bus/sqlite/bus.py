@@ -110,10 +110,7 @@ class _SqliteReader(Reader):
         return []
 
     async def ends(self) -> Offsets:
-        ends = await self._store.read(lambda tables: tables.ends(self.positions))
-        if ends != self.positions:
-            self._store.database.note_change()
-        return ends
+        return await self._store.read(lambda tables: tables.ends(self.positions))
 
     async def _wait_until_stale(self, deadline: float) -> bool:
         try:

@@ -32,9 +32,13 @@ class _Lane:
         return await asyncio.wrap_future(self._thread.submit(self._run, work))
 
     async def close(self) -> None:
-        closed = self._thread.submit(lambda: self._connection and self._connection.close())
+        closed = self._thread.submit(self._close)
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
+
+    def _close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:

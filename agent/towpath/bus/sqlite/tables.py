@@ -16,7 +16,8 @@ _TABLES = """
 CREATE TABLE topics (name TEXT PRIMARY KEY, partitions INTEGER NOT NULL, config TEXT NOT NULL);
 CREATE TABLE logs (
     id INTEGER PRIMARY KEY, topic TEXT NOT NULL, number INTEGER NOT NULL,
-    next_offset INTEGER NOT NULL DEFAULT 0, swept_at INTEGER NOT NULL DEFAULT 0, consumed INTEGER NOT NULL DEFAULT 0,
+    next_offset INTEGER NOT NULL DEFAULT 0, swept_at INTEGER NOT NULL DEFAULT 0,
+    consumed INTEGER NOT NULL DEFAULT 0,
     UNIQUE (topic, number));
 CREATE TABLE records (
     log INTEGER NOT NULL, position INTEGER NOT NULL, stored_at INTEGER NOT NULL,
@@ -158,7 +159,8 @@ class Tables:
 
     def _batch(self, partition: Partition, log: _Log, position: int) -> tuple[list[Record], bool]:
         rows = self._execute(
-            "SELECT position, key, value, headers FROM records WHERE log = ? AND position >= ? ORDER BY position",
+            "SELECT position, key, value, headers FROM records"
+            " WHERE log = ? AND position >= ? ORDER BY position",
             (log.id, position),
         )
         records: list[Record] = []

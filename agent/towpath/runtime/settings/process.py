@@ -1,17 +1,36 @@
+import re
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from towpath.model.base import Duration, Model, Name, PublicKey, text_like
 from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.base import SettingsPath
+from towpath.runtime.settings.kafka import SaslSettings, TlsSettings
+
+_BROKER = r"(\[[0-9A-Fa-f:.]+\]|[-._A-Za-z0-9]+)(:[0-9]{1,5})?"
+_BUS_URL = rf"kafka://{_BROKER}(,{_BROKER})*|sqlite:.+"
+
+
+def _check_bus_url(url: str) -> str:
+    # The text is not quoted: people put passwords into URLs.
+    if not re.fullmatch(_BUS_URL, url) or (
+        url.startswith("kafka:") and any(int(port) > 65535 for port in re.findall(r":([0-9]+)(?:,|$)", url))
+    ):
+        raise ValueError("should be kafka://HOST:PORT[,HOST:PORT…] or sqlite:PATH; a login goes in bus.sasl")
+    return url
+
+
+def _check_timeout(timeout: timedelta) -> timedelta:
+    if not timedelta(milliseconds=100) <= timeout <= timedelta(minutes=5):
+        raise ValueError("should be between 100ms and 5m")
+    return timeout
 
 
 class BusSettings(Model):
-    url: Annotated[
-        str, *text_like(r"kafka://[^/@\s]+|sqlite:.+", "kafka://HOST:PORT[,HOST:PORT…] or sqlite:PATH")
-    ]
+    url: Annotated[str, AfterValidator(_check_bus_url)]
+    """kafka://HOST:PORT[,HOST:PORT…] or sqlite:PATH."""
     prefix: Annotated[str, *text_like(r"[-._A-Za-z0-9]{0,100}", "a valid start of a topic name")] = "towpath."
     """The start of every topic, group and transactional id."""
     partitions: int = Field(default=8, ge=1, le=1024)
@@ -19,8 +38,10 @@ class BusSettings(Model):
     replicas: int | None = Field(default=None, ge=1)
     """Of the topics that Towpath creates. By default 3, or as many as there are brokers."""
     create_topics: bool = True
-    timeout: Duration = timedelta(seconds=10)
+    timeout: Annotated[Duration, AfterValidator(_check_timeout)] = timedelta(seconds=10)
     """How long to wait for a broker."""
+    tls: TlsSettings = TlsSettings()
+    sasl: SaslSettings = SaslSettings()
 
 
 class CoordinatorSettings(Model):

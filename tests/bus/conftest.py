@@ -1,0 +1,43 @@
+import uuid
+
+import pytest
+
+from towpath.bus.connection import open_bus
+from towpath.bus.interface import Topic
+from towpath.runtime.settings.process import BusSettings
+
+
+@pytest.fixture
+def prefix():
+    return f"t{uuid.uuid4().hex[:8]}."
+
+
+@pytest.fixture
+def sqlite_settings(tmp_path, prefix):
+    return BusSettings(url=f"sqlite:{tmp_path / 'bus.db'}", prefix=prefix)
+
+
+@pytest.fixture
+def kafka_settings(kafka, prefix):
+    # A broker that has just started creates its internal topics on first use, which takes a while.
+    return BusSettings(url=f"kafka://{kafka.address}", prefix=prefix, timeout="30s")
+
+
+@pytest.fixture(params=["sqlite", "kafka"])
+def settings(request):
+    return request.getfixturevalue(f"{request.param}_settings")
+
+
+@pytest.fixture
+async def bus(settings):
+    """With the topics `input`, of two partitions, and `output`, of one."""
+    async with open_bus(settings) as bus:
+        await bus.create([Topic("input", 2, {}), Topic("output", 1, {})])
+        yield bus
+
+
+@pytest.fixture
+async def other_bus(settings, bus):
+    """The same bus, as another process sees it."""
+    async with open_bus(settings) as other:
+        yield other
