@@ -1,0 +1,70 @@
+"""Real services, each started when a test first asks for it and shared from then on."""
+
+import secrets
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
+from tests.support.waiting import complete
+from towpath.sandbox.clusters import Cluster, Etcd
+from towpath.sandbox.kafka import Kafka
+from towpath.sandbox.processes import Supervisor
+from towpath.sandbox.registry.launching import Registry
+from towpath.sandbox.repository import Repository
+
+
+def pytest_configure():
+    # Fixtures are torn down on an interrupt, but not when a signal's default action ends the process.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def supervisor(tmp_path_factory):
+    """Runs the shared services. Their logs are in its folder."""
+    supervisor = Supervisor(tmp_path_factory.mktemp("services"))
+    yield supervisor
+    supervisor.kill_all()
+
+
+@pytest.fixture(scope="session")
+def kafka(supervisor):
+    broker = Kafka()
+    complete(broker.launch(supervisor))
+    return broker
+
+
+@pytest.fixture(scope="session")
+def cluster(supervisor):
+    etcd, cluster = Etcd(), Cluster.create(supervisor, "test")
+    complete(etcd.launch(supervisor))
+    complete(cluster.launch(supervisor, etcd))
+    return ClusterHandle(cluster.kubeconfig, cluster.name, cluster.registry.address)
+
+
+@pytest.fixture(scope="session")
+def build_registry(supervisor):
+    registry = Registry("registry")
+    complete(registry.launch(supervisor))
+    return RegistryHandle(registry.address)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = Path(__file__).parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip(f"other projects' manifests are not part of this repository, and {folder} is absent")
+    return folder
+
+
+@pytest.fixture
+def namespace():
+    """A name that no other test uses. The namespace is not created."""
+    return f"test-{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def git_repo(tmp_path_factory):
+    return RepositoryHandle(complete(Repository.create(tmp_path_factory.mktemp("git") / "repo.git")))

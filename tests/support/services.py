@@ -1,0 +1,77 @@
+"""Tests' handles on clusters, registries and repositories. They use the programs that a user would."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.waiting import complete
+from towpath.runtime.programs import find_program
+from towpath.sandbox.images import push_image
+from towpath.sandbox.repository import Repository
+
+
+def run(program, *arguments, stdin=None):
+    """Gives the output of a pinned program, and fails the test with its complaint."""
+    command = [find_program(program), *map(str, arguments)]
+    finished = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=120)
+    assert finished.returncode == 0, f"{program} {' '.join(command[1:])}: {finished.stderr}"
+    return finished.stdout
+
+
+@dataclass(frozen=True)
+class RegistryHandle:
+    address: str
+
+    def push(self, repo_and_tag, behaviour=None):
+        """A new image each time; gives its digest."""
+        return complete(push_image(f"{self.address}/{repo_and_tag}", behaviour))
+
+
+@dataclass(frozen=True)
+class ClusterHandle:
+    kubeconfig: Path
+    context: str
+    registry: str
+
+    def kubectl(self, *arguments, stdin=None):
+        cache = self.kubeconfig.with_name("kubectl-cache")
+        place = [f"--kubeconfig={self.kubeconfig}", f"--context={self.context}", f"--cache-dir={cache}"]
+        return run("kubectl", *place, *arguments, stdin=stdin)
+
+    def get(self, kind, name, namespace=None):
+        found = self._read(kind, name, "--ignore-not-found", "--show-managed-fields", namespace=namespace)
+        return json.loads(found) if found.strip() else None
+
+    def list(self, kind, namespace=None):
+        return json.loads(self._read(kind, namespace=namespace))["items"]
+
+    def apply(self, *objects, namespace=None):
+        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl("apply", "--validate=false", "-f", "-", *_in(namespace), stdin=listed)
+
+    def push(self, repo_and_tag, behaviour=None):
+        """Puts a new image where this cluster's node can pull it, and gives its whole reference."""
+        return f"{self.registry}/{repo_and_tag}@{RegistryHandle(self.registry).push(repo_and_tag, behaviour)}"
+
+    def _read(self, *arguments, namespace):
+        return self.kubectl("get", *arguments, "--output=json", *_in(namespace))
+
+
+def _in(namespace):
+    return [f"--namespace={namespace}"] if namespace else []
+
+
+class RepositoryHandle:
+    def __init__(self, repository: Repository):
+        self._repository = repository
+        self.path = repository.path
+        self.url = repository.url
+
+    def commit(self, files, branch="main"):
+        """None deletes a file or folder. A new branch starts from main. Gives the commit."""
+        return complete(self._repository.commit(files, branch))
+
+    def git(self, *arguments):
+        """Runs in the bare repository."""
+        return complete(self._repository.git(*arguments))

@@ -1,0 +1,53 @@
+"""Waiting for a condition. It holds when the function gives something true without failing an assertion."""
+
+import asyncio
+import inspect
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from towpath.runtime.lifetime import first_cause
+
+_PAUSE = 0.05
+
+
+def until(condition, timeout=60):
+    """Gives the condition's first true value."""
+    give_up = time.monotonic() + timeout
+    while True:
+        try:
+            if outcome := condition():
+                return outcome
+        except AssertionError as error:
+            outcome = error
+        _fail_if_late(condition, outcome, give_up, timeout)
+        time.sleep(_PAUSE)
+
+
+async def eventually(condition, timeout=60):
+    """As `until`, while other tasks run. The condition may be async."""
+    give_up = time.monotonic() + timeout
+    while True:
+        try:
+            outcome = condition()
+            if outcome := await outcome if inspect.isawaitable(outcome) else outcome:
+                return outcome
+        except AssertionError as error:
+            outcome = error
+        _fail_if_late(condition, outcome, give_up, timeout)
+        await asyncio.sleep(_PAUSE)
+
+
+def complete(coroutine):
+    """Runs it to its end on a loop of its own, so that plain and async tests can call the same helpers."""
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, coroutine).result()
+        except ExceptionGroup as group:
+            raise first_cause(group) from None
+
+
+def _fail_if_late(condition, outcome, give_up, timeout):
+    if time.monotonic() > give_up:
+        name = getattr(condition, "__qualname__", condition)
+        cause = outcome if isinstance(outcome, AssertionError) else None
+        raise AssertionError(f"{name} did not hold within {timeout}s; it last gave {outcome!r}") from cause
