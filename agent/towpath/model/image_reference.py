@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Self
 
 from towpath.model.errors import InputError
@@ -11,9 +10,37 @@ DOCKER_HUB = "docker.io"
 
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _HOST = re.compile(r"([a-zA-Z0-9]([-.a-zA-Z0-9]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?")
-_COMPONENT = re.compile(r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*")
+_PATH = re.compile(r"[a-z0-9]+(([./]|__?|-+)[a-z0-9]+)*")
 _TAG = re.compile(r"[A-Za-z0-9_][-.A-Za-z0-9_]{0,127}")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
+
+
+def names_host(name: str) -> bool:
+    """Whether the first folder of a name is a registry, as container runtimes decide it."""
+    first, slash, _ = name.partition("/")
+    return bool(slash and (re.search(r"[.:A-Z]", first) or first == "localhost"))
+
+
+def normal_host(host: str) -> str:
+    return DOCKER_HUB if host.lower() in _HUB_ALIASES else host.lower()
+
+
+def is_host(text: str) -> bool:
+    """A bare word is none: written back, it would be read as a folder on Docker Hub."""
+    return bool(_HOST.fullmatch(text)) and names_host(f"{text.lower()}/")
+
+
+def is_repository_path(text: str) -> bool:
+    return len(text) < 256 and bool(_PATH.fullmatch(text))
+
+
+def is_digest(text: str) -> bool:
+    return bool(_DIGEST.fullmatch(text))
+
+
+def _fits(text: str, pattern: str) -> bool:
+    # Not fnmatch, which would read the brackets of an IPv6 host as a set of characters.
+    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", pattern))), text))
 
 
 @dataclass(frozen=True)
@@ -29,17 +56,15 @@ class ImageReference:
         tag = None
         if ":" in name.rpartition("/")[2]:
             name, _, tag = name.rpartition(":")
-        host, slash, path = name.partition("/")
-        if not slash or not (re.search(r"[.:A-Z]", host) or host == "localhost"):
-            host, path = DOCKER_HUB, name
-        host = DOCKER_HUB if host.lower() in _HUB_ALIASES else host.lower()
+        host, _, path = name.partition("/") if names_host(name) else (DOCKER_HUB, "", name)
+        host = normal_host(host)
         if host == DOCKER_HUB and "/" not in path:
             path = f"library/{path}"
         for valid, part in (
-            (_HOST.fullmatch(host), "host"),
-            (len(path) < 256 and all(_COMPONENT.fullmatch(part) for part in path.split("/")), "repository"),
+            (is_host(host), "host"),
+            (is_repository_path(path), "repository"),
             (tag is None or _TAG.fullmatch(tag), "tag"),
-            (not has_digest or _DIGEST.fullmatch(digest), "digest"),
+            (not has_digest or is_digest(digest), "digest"),
         ):
             if not valid:
                 raise InputError(f"{text!r} is not an image reference: its {part} is not valid")
@@ -52,14 +77,32 @@ class ImageReference:
     def pinned(self, digest: str) -> Self:
         return replace(self, digest=digest)
 
+    def at(self, digest: str) -> Self:
+        """The same repository, by digest alone."""
+        return replace(self, tag=None, digest=digest)
+
+    def tagged(self, tag: str) -> Self:
+        """The same repository, by tag alone."""
+        return replace(self, tag=tag, digest=None)
+
     def matches(self, pattern: str) -> bool:
         """Whether a name or glob means this repository. It may leave out the host and leading folders."""
-        host, slash, path = pattern.partition("/")
-        if slash and host in (DOCKER_HUB, *_HUB_ALIASES):
-            pattern = f"{DOCKER_HUB}/{path if '/' in path else 'library/' + path}"
-        if slash and (re.search(r"[.:]", host) or host == "localhost"):
-            return fnmatchcase(self.repository, pattern)
-        return fnmatchcase(self.repository, f"*/{pattern}")
+        if not names_host(pattern):
+            return _fits(self.repository, f"*/{pattern}")
+        host, _, path = pattern.partition("/")
+        return _fits(self.host, normal_host(host)) and self._path_fits(path)
+
+    def lies_in(self, area: str) -> bool:
+        """Whether it is at or below `host[/folder]`. A `*` in the host never reaches into the path."""
+        host, _, folder = area.partition("/")
+        return _fits(self.host, normal_host(host)) and (
+            not folder or self._path_fits(folder) or _fits(self.path, f"{folder}/*")
+        )
+
+    def _path_fits(self, pattern: str) -> bool:
+        return _fits(self.path, pattern) or (
+            self.host == DOCKER_HUB and _fits(self.path, f"library/{pattern}")
+        )
 
     def __str__(self) -> str:
         return (

@@ -24,6 +24,8 @@ class ImageRule(Model):
     """The repository that this name stands for. `*` matches any text, and the host may be left out."""
     per_environment: bool = False
     """Environments may run different versions of it."""
+    ignore: bool = False
+    """Leave it as it is written: neither pinned nor imported."""
 
 
 class FieldSelector(Model):

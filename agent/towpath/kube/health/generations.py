@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from towpath.kube.health.reading import field, mappings, number, text
+from towpath.kube.health.reading import condition, field, mappings, number, text
 from towpath.model.base import KubeObject
 
 
@@ -16,9 +16,13 @@ def unobserved(kube_object: KubeObject) -> str | None:
     # Operators leave old side conditions standing, so only the summary, or all of them, hold things up.
     if stale and (len(stale) == len(conditions) or any(text(item, "type") == "Ready" for item in stale)):
         observed = min(observed, max(number(item, "observedGeneration") for item in stale))
-    if generation and observed < generation:
-        return f"its controller has not caught up with generation {generation}"
-    return None
+    if not generation or observed >= generation:
+        return None
+    reason = f"its controller has not caught up with generation {generation}"
+    # Flux says why it is stuck in a current condition, while its observedGeneration stays behind.
+    current = [item for item in conditions if number(item, "observedGeneration") == generation]
+    ready = condition({"conditions": current}, "Ready")
+    return f"{reason}; {ready}" if ready.false else reason
 
 
 def without_stale_conditions(kube_object: KubeObject) -> KubeObject:

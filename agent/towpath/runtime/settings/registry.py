@@ -1,10 +1,75 @@
-from pydantic import Field
+from datetime import timedelta
+from typing import Annotated, Literal, Self
 
-from towpath.model.base import Model
+from pydantic import AfterValidator, Field, model_validator
+
+from towpath.model.base import Duration, Model
+from towpath.model.image_reference import is_host, is_repository_path, normal_host
+from towpath.runtime.settings.base import SettingsPath
+
+
+def _address(text: str) -> str:
+    # The text is not quoted back: someone who wrote a URL may have put a password in it.
+    host, _, folder = text.rstrip("/").partition("/")
+    if not is_host(host) or (folder and not is_repository_path(folder)):
+        raise ValueError(
+            "should be host[:port][/folder], like registry.example.com/apps, with no scheme or login; "
+            "a host without a dot needs its port"
+        )
+    return f"{normal_host(host)}/{folder}".rstrip("/")
+
+
+def _host(text: str) -> str:
+    if not is_host(text):
+        raise ValueError("should be host[:port], like registry.example.com, with no scheme or folder")
+    return normal_host(text)
+
+
+def _area(text: str) -> str:
+    if not is_host(text.partition("/")[0].replace("*", "a.a")) or "//" in text or "@" in text:
+        raise ValueError("should start with a registry's host, like ghcr.io/acme or docker.io/library")
+    return text.rstrip("/")
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Host = Annotated[str, AfterValidator(_host)]
+MirroredHost = Annotated[str, AfterValidator(lambda text: text if text == "*" else _host(text))]
+Area = Annotated[str, AfterValidator(_area)]
+
+
+class RequiredSignature(Model):
+    images: list[Area] = Field(default_factory=lambda: ["*"], min_length=1)
+    """Which images need it, as in `allowed`. By default all."""
+    keys: list[SettingsPath] = Field(min_length=1)
+    """Files with cosign public keys. A signature by any one of them is enough."""
 
 
 class RegistrySettings(Model):
-    url: str | None = None
+    url: Address | None = None
     """The cluster's own registry, as `host[:port][/folder]`. Without it, images are only pinned."""
-    mirrors: dict[str, str] = Field(default_factory=dict)
+    pull_url: Address | None = None
+    """The same place as the cluster's nodes reach it, if that differs. Objects name this one."""
+    layout: Literal["nested", "flat"] = "nested"
+    """`nested` imports to `URL/<host>/<repository>`, and `flat` to `URL/<name>-<hash>`."""
+    mirrors: dict[MirroredHost, Address] = Field(default_factory=dict)
     """Where to read a host's images instead. `*` stands for every other host, read at `MIRROR/<host>/…`."""
+    docker_config: SettingsPath | None = None
+    """A Docker `config.json`, or its folder, with logins or credential helpers. By default Docker's own."""
+    ca_file: SettingsPath | None = None
+    """PEM certificates to trust besides the system's."""
+    insecure: list[Host] = Field(default_factory=list)
+    """Hosts that may be reached over plain HTTP, or with a certificate that does not verify."""
+    allowed: list[Area] | None = None
+    """The registries or folders that images may come from, like `ghcr.io/acme`. By default any."""
+    signatures: list[RequiredSignature] = Field(default_factory=list)
+    """An image must satisfy every entry that covers it."""
+    parallel: int = Field(default=4, ge=1)
+    """How many images are copied at once, over all apps."""
+    copy_timeout: Duration = timedelta(minutes=30)
+    """For one attempt to copy one image."""
+
+    @model_validator(mode="after")
+    def _has_url_if_needed(self) -> Self:
+        if self.pull_url and not self.url:
+            raise ValueError("`pullUrl` needs `url`")
+        return self

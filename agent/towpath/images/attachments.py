@@ -1,0 +1,159 @@
+"""Finds the signatures, attestations and SBOMs of an image.
+
+They hang on it in two ways: under tags that cosign derives from its digest, and as OCI referrers. crane can
+copy both but cannot list referrers, so this module reads the registry's API itself.
+"""
+
+import asyncio
+import ipaddress
+import json
+import ssl
+import urllib.request
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from towpath.images.access import LOOKUP_SECONDS
+from towpath.images.crane import Crane
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.image_reference import DOCKER_HUB, ImageReference, is_digest
+from towpath.runtime.settings.registry import RegistrySettings
+
+_COSIGN_SUFFIXES = ("sig", "att", "sbom")
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_MOST_REQUESTS = 1000
+
+
+async def find_attachments(
+    image: ImageReference, crane: Crane, settings: RegistrySettings
+) -> list[ImageReference]:
+    """Also those of each platform of an index, and those of attachments. `image` has a digest."""
+    timeout = aiohttp.ClientTimeout(total=LOOKUP_SECONDS)
+    connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(_trust, image.host, settings))
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+        repository = _Repository(session, image, crane, settings)
+        subjects = [image.digest or "", *await repository.listed_in(f"manifests/{image.digest}")]
+        found = []
+        for subject in subjects:
+            tag = subject.replace(":", "-")
+            for suffix in _COSIGN_SUFFIXES:
+                if await repository.has_tag(f"{tag}.{suffix}"):
+                    found.append(image.tagged(f"{tag}.{suffix}"))
+            # A registry without the referrers API has the same list under a tag, kept by its clients.
+            for referrer in await repository.listed_in(f"referrers/{subject}") or await repository.listed_in(
+                f"manifests/{tag}"
+            ):
+                if referrer not in subjects:
+                    subjects.append(referrer)
+                    found.append(image.at(referrer))
+        return found
+
+
+class _Repository:
+    def __init__(
+        self, session: aiohttp.ClientSession, image: ImageReference, crane: Crane, settings: RegistrySettings
+    ) -> None:
+        self._session = session
+        self._image = image
+        self._crane = crane
+        host = "index.docker.io" if image.host == DOCKER_HUB else image.host
+        self._base = URL(f"https://{host}/v2/{image.path}/")
+        self._may_be_plain = image.host in settings.insecure or _is_local(self._base.host or "")
+        self._headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
+        self._requests = 0
+
+    async def has_tag(self, tag: str) -> bool:
+        response, _ = await self._request("HEAD", f"manifests/{tag}")
+        return response.ok
+
+    async def listed_in(self, path: str) -> list[str]:
+        """The digests in the index at that path. Anything that is no index lists none."""
+        digests: list[str] = []
+        while path:
+            response, body = await self._request("GET", path)
+            if not response.ok:
+                break
+            digests += _digests(body)
+            # Only the path of a link is followed, so that the login never goes to another host.
+            following = response.links.get("next")
+            path = "/" + URL(following["url"]).raw_path_qs.lstrip("/") if following else ""
+        return digests
+
+    async def _request(self, method: str, path: str) -> tuple[aiohttp.ClientResponse, bytes]:
+        self._requests += 1
+        if self._requests > _MOST_REQUESTS:
+            raise PermanentError(f"they were not all found in {_MOST_REQUESTS} requests")
+        response, body = await self._send(method, path)
+        if response.status == 401:
+            challenge = response.headers.get("WWW-Authenticate", "")
+            self._headers["Authorization"] = await self._crane.authorization(self._image, challenge)
+            response, body = await self._send(method, path)
+        # Registries say "there is no such thing" with nearly any other status, 401 and 501 included.
+        if response.status in (408, 429, 500, 502, 503, 504):
+            raise TemporaryError(f"{self._image.host} answered {response.status} {response.reason}")
+        return response, body
+
+    async def _send(self, method: str, path: str) -> tuple[aiohttp.ClientResponse, bytes]:
+        url = self._base.join(URL(path, encoded=True))
+        try:
+            async with self._session.request(
+                method, url, headers=self._headers, proxy=_proxy(url)
+            ) as response:
+                return response, await response.read()
+        except aiohttp.ClientConnectorCertificateError:
+            raise PermanentError(f"the certificate of {self._image.host} does not verify") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if self._may_be_plain and self._requests == 1 and self._base.scheme == "https":
+                self._base = self._base.with_scheme("http")
+                return await self._send(method, path)
+            # Not the error's text, which quotes URLs that may be signed.
+            raise TemporaryError(f"{self._image.host} did not answer ({type(error).__name__})") from None
+
+
+def _digests(body: bytes) -> list[str]:
+    try:
+        entries: list[Any] = json.loads(body)["manifests"]
+        return [entry["digest"] for entry in entries if is_digest(entry["digest"])]
+    except (ValueError, LookupError, TypeError):
+        return []
+
+
+def _trust(host: str, settings: RegistrySettings) -> ssl.SSLContext | bool:
+    if host in settings.insecure:
+        return False
+    if settings.ca_file is None:
+        return True
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(settings.ca_file)
+    except OSError:
+        raise PermanentError(f"agent.registry.caFile: {settings.ca_file} holds no certificate") from None
+    return context
+
+
+def _proxy(url: URL) -> str | None:
+    """As crane chooses it. aiohttp would send loopback, and the networks in NO_PROXY, to the proxy."""
+    proxies = urllib.request.getproxies_environment()
+    if url.host == "localhost" or urllib.request.proxy_bypass(url.authority):
+        return None
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(network.strip(), strict=False):
+                return None
+    proxy = proxies.get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _is_local(host: str) -> bool:
+    """The hosts for which crane, too, falls back to plain HTTP."""
+    try:
+        return ipaddress.ip_address(host).is_private
+    except ValueError:
+        return host == "localhost" or host.endswith((".local", ".localhost"))

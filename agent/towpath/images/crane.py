@@ -1,0 +1,44 @@
+"""The calls to the `crane` program."""
+
+import base64
+import json
+
+from towpath.images.access import LOOKUP_SECONDS, cause_of, known_failure, run_with_access
+from towpath.model.errors import TemporaryError
+from towpath.model.image_reference import ImageReference, is_digest
+from towpath.runtime.settings.registry import RegistrySettings
+
+
+class Crane:
+    def __init__(self, settings: RegistrySettings) -> None:
+        self._settings = settings
+
+    async def digest(self, image: ImageReference) -> str:
+        """An index's own digest, not that of one platform. Raises BadImage if there is none."""
+        digest = await self._run(["digest", str(image)], image)
+        if not is_digest(digest):
+            raise TemporaryError(f"{image.host} did not answer with a digest")
+        return digest
+
+    async def copy(self, source: ImageReference, destination: ImageReference) -> None:
+        seconds = self._settings.copy_timeout.total_seconds()
+        await self._run(["copy", str(source), str(destination)], source, destination, timeout=seconds)
+
+    async def authorization(self, image: ImageReference, challenge: str) -> str:
+        """The header that answers a registry's `WWW-Authenticate`, for reading this repository."""
+        if challenge.lower().startswith("bearer"):
+            header = await self._run(["auth", "token", "--header", image.repository], image)
+            return header.removeprefix("Authorization: ")
+        login = json.loads(await self._run(["auth", "get", image.host], image))
+        return "Basic " + base64.b64encode(f"{login.get('Username')}:{login.get('Secret')}".encode()).decode()
+
+    async def _run(
+        self, arguments: list[str], *images: ImageReference, timeout: float = LOOKUP_SECONDS
+    ) -> str:
+        if any(image.host in self._settings.insecure for image in images):
+            arguments = [*arguments, "--insecure"]
+        finished = await run_with_access(self._settings, "crane", *arguments, timeout=timeout)
+        if finished.code:
+            cause = cause_of(finished)
+            raise known_failure(cause) or TemporaryError(cause)
+        return finished.stdout.decode(errors="replace").strip()

@@ -1,0 +1,103 @@
+"""Finds the fields of an object that name images."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from towpath.model.base import KubeObject
+from towpath.model.field_paths import Location, locate
+from towpath.model.objects import FieldSelector, selected_paths
+
+_CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
+_POD_GROUPS = ("", "apps", "batch", "apps.openshift.io")
+# Chart values inside a resource follow the chart's own ideas, such as a tag in a field of its own.
+_FOREIGN = ("values", "valuesObject")
+_FLAG = re.compile(r"--?[-\w.]+=")
+_FULL_NAME = re.compile(r"(--?[-\w.]+=)?[-a-z0-9]+(\.[-a-z0-9]+)+(:\d+)?(/[-\w.]+)+(:[-\w.]+|@sha256:\w+)+")
+
+
+@dataclass(frozen=True)
+class ImageField:
+    location: Location
+    certain: bool
+    """It must hold an image. In a custom resource, a field that only looks like one may hold anything."""
+
+    @property
+    def container(self) -> str | None:
+        is_container = self.location.key == "image" and isinstance(self.location.parent.get("name"), str)
+        return self.location.parent["name"] if is_container else None
+
+    @property
+    def text(self) -> str:
+        return self._value.removeprefix(self._flag).strip()
+
+    def write(self, reference: str) -> None:
+        self.location.set(self._flag + reference)
+
+    @property
+    def _value(self) -> str:
+        is_absent = isinstance(self.location.parent, dict) and self.location.key not in self.location.parent
+        return "" if is_absent else self.location.value or ""
+
+    @property
+    def _flag(self) -> str:
+        """An argument like `--reloader=IMAGE` keeps its start."""
+        match = _FLAG.match(self._value)
+        return match[0] if match else ""
+
+
+def image_fields(kube_object: KubeObject, selectors: list[FieldSelector]) -> list[ImageField]:
+    """A container without an image is among them, because an OpenShift trigger may name one for it."""
+    group = str(kube_object.get("apiVersion")).rpartition("/")[0]
+    fields = {
+        location.path: ImageField(location, certain=group in _POD_GROUPS)
+        for location in _usual_places(kube_object, group)
+        if isinstance(location.parent.get(location.key), str | None)
+    }
+    for path in selected_paths(selectors, kube_object):
+        for location in locate(kube_object, path):
+            if isinstance(location.value, str):
+                fields[location.path] = ImageField(location, certain=True)
+    return list(fields.values())
+
+
+def overlooked(fields: list[ImageField]) -> Iterator[Location]:
+    """Arguments and variables of containers that look like images, as operators are given them."""
+    taken = {field.location.path for field in fields}
+    for field in fields:
+        if field.container is None:
+            continue
+        for path in ("command[*]", "args[*]", "env[*].value"):
+            for inner in locate(field.location.parent, path):
+                location = Location(inner.parent, (*field.location.path[:-1], *inner.path))
+                if location.path not in taken and _FULL_NAME.fullmatch(str(location.value)):
+                    yield location
+
+
+def _usual_places(kube_object: KubeObject, group: str) -> Iterator[Location]:
+    if kube_object.get("kind") == "CustomResourceDefinition":
+        return
+    lists = (*_CONTAINER_LISTS, "steps", "sidecars") if group == "tekton.dev" else _CONTAINER_LISTS
+    yield from locate(kube_object, "spec.image")
+    # A PodTemplate is the one kind that has its pod outside `spec`.
+    root = "template" if kube_object.get("kind") == "PodTemplate" else "spec"
+    yield from _in_pod_specs(kube_object.get(root), (root,), lists)
+
+
+def _in_pod_specs(node: Any, path: tuple[str | int, ...], lists: tuple[str, ...]) -> Iterator[Location]:
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            yield from _in_pod_specs(item, (*path, index), lists)
+    if not isinstance(node, dict):
+        return
+    for key, value in node.items():
+        if key in lists and isinstance(value, list):
+            for index, container in enumerate(value):
+                if isinstance(container, dict):
+                    yield Location(container, (*path, key, index, "image"))
+        elif key not in _FOREIGN:
+            yield from _in_pod_specs(value, (*path, key), lists)
+    if "containers" in node:
+        for volume in locate(node, "volumes[*].image.reference"):
+            yield Location(volume.parent, (*path, *volume.path))

@@ -1,0 +1,95 @@
+"""Resolves tags, and brings images into the cluster's own registry."""
+
+import asyncio
+
+from towpath.images.addresses import keeping_tag, own_address, read_address
+from towpath.images.attachments import find_attachments
+from towpath.images.crane import Crane
+from towpath.images.errors import BadImage
+from towpath.images.limits import missing_signature, required_signatures
+from towpath.images.sharing import SharedWork
+from towpath.model.errors import PermanentError
+from towpath.model.image_reference import ImageReference
+from towpath.runtime.settings.registry import RegistrySettings, RequiredSignature
+
+_PARALLEL_LOOKUPS = 8
+
+
+class Importer:
+    def __init__(self, settings: RegistrySettings) -> None:
+        self._settings = settings
+        self._crane = Crane(settings)
+        # Apart, so that nobody waits behind large copies to hear that an image is missing or already here.
+        self._copies = asyncio.Semaphore(settings.parallel)
+        self._lookups = asyncio.Semaphore(_PARALLEL_LOOKUPS)
+        self._imports: SharedWork[list[str]] = SharedWork()
+
+    async def resolve(self, image: ImageReference) -> str:
+        return await self._digest(read_address(image, self._settings))
+
+    async def admit(self, image: ImageReference, digest: str) -> list[str]:
+        """Makes sure that the image exists, is signed as required, and is imported. Gives notes."""
+        return await self._imports.join(image.at(digest), lambda: self._admit(image, digest))
+
+    async def _admit(self, image: ImageReference, digest: str) -> list[str]:
+        source = read_address(image.at(digest), self._settings)
+        copy = own_address(image.at(digest), self._settings)
+        required = required_signatures(image, self._settings)
+        tag = keeping_tag(digest)
+        # A complete copy needs nothing from its source, which may be down or may have deleted it.
+        if copy and await self._holds(copy, digest) and not await self._unsigned(copy, required):
+            await self._write(copy, copy.tagged(tag))
+            return []
+        await self._digest(source)
+        if missing := await self._unsigned(source, required):
+            raise PermanentError(missing)
+        if copy is None:
+            return []
+        async with self._copies:
+            # The image goes last, so that its presence shows that an import was finished.
+            notes = await self._copy_attachments(source, copy)
+            await self._write(source, copy.tagged(tag))
+        return [f"{image.repository}: {note}" for note in notes]
+
+    async def _copy_attachments(self, source: ImageReference, copy: ImageReference) -> list[str]:
+        """A registry that will not take them, or list them, does not keep the image from running."""
+        try:
+            attachments = await find_attachments(source, self._crane, self._settings)
+        except PermanentError as error:
+            return [f"its signatures and attestations could not be listed: {error}"]
+        notes = []
+        for attachment in attachments:
+            place = copy.tagged(attachment.tag) if attachment.tag else copy.at(attachment.digest or "")
+            try:
+                await self._crane.copy(attachment, place)
+            except PermanentError as error:
+                notes.append(f"its attachment {attachment.tag or attachment.digest} was not copied: {error}")
+        return notes
+
+    async def _write(self, source: ImageReference, tagged: ImageReference) -> None:
+        if await self._holds(tagged, source.digest):
+            return
+        try:
+            await self._crane.copy(source, tagged)
+        except PermanentError as error:
+            # Another agent that shares the registry may have been first to write an immutable tag.
+            if not await self._holds(tagged, source.digest):
+                raise PermanentError(f"cannot copy it to {tagged.repository}: {error}") from None
+
+    async def _holds(self, copy: ImageReference, digest: str | None) -> bool:
+        try:
+            return await self._digest(copy) == digest
+        except PermanentError:
+            # Some registries deny access to a repository that is not there yet. A real denial shows later.
+            return False
+
+    async def _digest(self, image: ImageReference) -> str:
+        async with self._lookups:
+            try:
+                return await self._crane.digest(image)
+            except BadImage as error:
+                raise BadImage(f"it does not exist in {image.host} ({error})") from None
+
+    async def _unsigned(self, image: ImageReference, required: list[RequiredSignature]) -> str | None:
+        async with self._lookups:
+            return await missing_signature(image, required, self._settings)

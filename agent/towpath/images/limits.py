@@ -1,0 +1,52 @@
+"""What a cluster's admin demands of images: where they come from, and who signed them."""
+
+from pathlib import Path
+
+from towpath.images.access import cause_of, existing_file, known_failure, run_with_access
+from towpath.images.errors import BadImage
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.image_reference import ImageReference
+from towpath.runtime.settings.registry import RegistrySettings, RequiredSignature
+
+_CONNECTION_TROUBLE = ("dial tcp", "EOF", "connection reset", "timeout", "error getting credentials")
+
+
+def check_allowed(image: ImageReference, settings: RegistrySettings) -> None:
+    if settings.allowed is not None and not any(map(image.lies_in, settings.allowed)):
+        allowed = ", ".join(settings.allowed) or "none"
+        raise PermanentError(
+            f"this cluster does not take images from there; agent.registry.allowed: {allowed}"
+        )
+
+
+def required_signatures(image: ImageReference, settings: RegistrySettings) -> list[RequiredSignature]:
+    return [required for required in settings.signatures if any(map(image.lies_in, required.images))]
+
+
+async def missing_signature(
+    image: ImageReference, required: list[RequiredSignature], settings: RegistrySettings
+) -> str | None:
+    """Which demand the image at this address does not meet, if any."""
+    for demand in required:
+        for key in demand.keys:
+            if (cause := await _rejection(image, key, settings)) is None:
+                break
+        else:
+            return f"it has no valid signature by {' or '.join(key.name for key in demand.keys)} ({cause})"
+    return None
+
+
+async def _rejection(image: ImageReference, key: Path, settings: RegistrySettings) -> str | None:
+    options = ["--key", str(existing_file(key, "signatures")), "--insecure-ignore-tlog"]
+    if image.host in settings.insecure:
+        options += ["--allow-http-registry", "--allow-insecure-registry"]
+    finished = await run_with_access(settings, "cosign", "verify", *options, str(image))
+    if finished.code == 0:
+        return None
+    cause = cause_of(finished)
+    failure = known_failure(cause)
+    if failure and not isinstance(failure, BadImage):
+        raise failure
+    if any(sign in cause for sign in _CONNECTION_TROUBLE):
+        raise TemporaryError(cause)
+    return f"cosign: {cause}"

@@ -1,0 +1,124 @@
+"""Makes rendered objects name exactly the images of their release, in the cluster's own registry."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from towpath.images.addresses import own_address, pull_address
+from towpath.images.choosing import Chooser, Wanted
+from towpath.images.errors import BadImage
+from towpath.images.importing import Importer
+from towpath.images.limits import check_allowed, required_signatures
+from towpath.images.sharing import all_of
+from towpath.images.triggers import turn_off
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TowpathError
+from towpath.model.image_reference import is_digest
+from towpath.model.objects import FieldSelector, ImageRule
+from towpath.model.release import ImageChoice, Pins, image_pin
+from towpath.model.status import ImageUse
+from towpath.runtime.settings.registry import RegistrySettings
+
+__all__ = ["BadImage", "ImagePlacer", "Placed"]
+
+
+@dataclass(frozen=True)
+class Placed:
+    uses: list[ImageUse]
+    pins: Pins
+    """For every tag that was used, given or resolved. A reference with a digest needs none."""
+    notes: list[str]
+
+
+class ImagePlacer:
+    """One for a whole agent: its callers share imports and the limit on parallel copies."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        self._settings = settings
+        self._importer = Importer(settings)
+
+    async def place(
+        self,
+        objects: list[KubeObject],
+        *,
+        choices: list[ImageChoice],
+        rules: dict[str, ImageRule],
+        fields: list[FieldSelector],
+        pins: Pins,
+    ) -> Placed:
+        """The objects change only once every image has arrived, so a failed call can be repeated."""
+        survey = Chooser(choices, rules, pins).survey(objects, fields)
+        for each in survey.wanted:
+            self._check_limits(each)
+        notes = survey.notes + [
+            f"{each.subject}: {each.text} is left as it is, because images.{each.name} says so"
+            for each in survey.wanted
+            if each.ignored
+        ]
+        wanted = [each for each in survey.wanted if not each.ignored]
+        # One field speaks for each image in errors: a chosen one if there is any.
+        images = {each.image: each for each in sorted(wanted, key=lambda each: each.choice is not None)}
+
+        resolved = await all_of(self._resolve(each, pins) for each in images.values())
+        digests = dict(zip(images, resolved, strict=True))
+        for import_notes in await all_of(self._admit(images[image], digests[image]) for image in images):
+            notes += import_notes
+
+        uses = [self._use(each, digests[each.image]) for each in wanted]
+        for each, use in zip(wanted, uses, strict=True):
+            each.field.write(use.runs_as)
+            if each.stream and (container := each.field.container):
+                turn_off(each.kube_object, container)
+                notes.append(
+                    f"{each.subject}: container {container} is pinned, so its trigger on the ImageStream "
+                    f"{each.stream} is turned off"
+                )
+        return Placed(
+            uses=sorted(dict.fromkeys(uses), key=lambda use: (use.name, use.reference)),
+            pins={image_pin(image): digest for image, digest in digests.items() if not image.digest},
+            notes=list(dict.fromkeys(notes)),
+        )
+
+    def _check_limits(self, wanted: Wanted) -> None:
+        with _naming(wanted):
+            check_allowed(wanted.image, self._settings)
+            if wanted.ignored and required_signatures(wanted.image, self._settings):
+                raise PermanentError("this cluster requires its signature, so the pipeline may not ignore it")
+
+    async def _resolve(self, wanted: Wanted, pins: Pins) -> str:
+        with _naming(wanted):
+            digest = wanted.image.digest or pins.get(image_pin(wanted.image))
+            if digest is None:
+                return await self._importer.resolve(wanted.image)
+            if not is_digest(digest):
+                raise PermanentError(f"the release pins it to {digest!r}, which is not a digest")
+            return digest
+
+    async def _admit(self, wanted: Wanted, digest: str) -> list[str]:
+        with _naming(wanted):
+            return await self._importer.admit(wanted.image, digest)
+
+    def _use(self, wanted: Wanted, digest: str) -> ImageUse:
+        if copy := own_address(wanted.image.at(digest), self._settings):
+            runs_as = str(pull_address(copy, self._settings))
+        else:
+            runs_as = f"{wanted.text.partition('@')[0]}@{digest}"
+        return ImageUse(
+            name=wanted.name,
+            reference=str(wanted.image),
+            digest=digest,
+            runs_as=runs_as,
+            choice=wanted.choice,
+        )
+
+
+@contextmanager
+def _naming(wanted: Wanted) -> Iterator[None]:
+    """Raises a new error, because the one that a shared import raised goes to other callers too."""
+    prefix = f"{wanted.subject}: image {wanted.image}"
+    try:
+        yield
+    except BadImage as error:
+        raise BadImage(f"{prefix}: {error}", wanted.choice) from None
+    except TowpathError as error:
+        raise type(error)(f"{prefix}: {error}") from None
