@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.sandbox import running_sandbox
 from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
 from tests.support.waiting import complete
 from towpath.sandbox.clusters import Cluster, Etcd
@@ -49,6 +50,21 @@ def build_registry(supervisor):
     registry = Registry("registry")
     complete(registry.launch(supervisor))
     return RegistryHandle(registry.address)
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    """For end-to-end tests. They may kill its parts, so it shares no process with the fixtures above."""
+    with running_sandbox(tmp_path_factory.mktemp("sandbox"), ["lab", "us", "eu", "ap"], "kafka") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(autouse=True)
+def _sandbox_is_left_whole(request):
+    sandbox = request.getfixturevalue("sandbox") if "sandbox" in request.fixturenames else None
+    yield
+    if sandbox:
+        sandbox.restore()
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,6 @@ from towpath.sandbox.node.machine import NODE_PATH
 from towpath.sandbox.processes import Part, Supervisor, free_port, python_command
 from towpath.sandbox.registry.launching import Registry
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
-
 # These look after real machines. Without the first, a node needs no heartbeat to stay Ready.
 _UNUSED_CONTROLLERS = (
     "node-lifecycle-controller",

@@ -8,8 +8,6 @@ from towpath.runtime.programs import find_program
 from towpath.runtime.subprocesses import run_program
 from towpath.sandbox.processes import Part, Supervisor, free_port
 
-PROGRAMS = ("kafka-run-class",)
-
 
 class Kafka:
     def __init__(self) -> None:

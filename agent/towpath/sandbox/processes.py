@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import json
 import os
 import random
@@ -71,10 +72,13 @@ class Supervisor:
     async def start(self, name: str) -> None:
         """Resumes a paused part, or runs a dead one again on its data."""
         part = self._part(name)
-        if process := self.process(name):
-            _each([*process.children(recursive=True), process], psutil.Process.resume)
-        else:
-            self._spawn(part)
+        with (self.home(name) / "part.json").open() as lock:
+            # Two starts at once would run it twice, and remember one.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if process := self.process(name):
+                _each([*process.children(recursive=True), process], psutil.Process.resume)
+            else:
+                self._spawn(part)
         if url := part.ready_url:
             # Imported late: `kill`, `pause` and `down` need no HTTP client.
             from towpath.sandbox.probing import is_serving
@@ -105,6 +109,13 @@ class Supervisor:
             return process if same and not _has_ended(process) else None
         except (FileNotFoundError, psutil.Error):
             return None
+
+    def is_running(self, name: str) -> bool:
+        """Neither dead nor paused."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = self.process(name)
+            return process is not None and process.status() != psutil.STATUS_STOPPED
+        return False
 
     async def wait_for(self, name: str, is_ready: Callable[[], Awaitable[bool]]) -> None:
         """Fails, with the end of the part's log, as soon as the part has died."""

@@ -13,7 +13,9 @@ class PodStatus:
         self._pod = pod
         spec, known = pod["spec"], pod["status"]
         self._started = known.get("startTime") or now()
-        self._conditions = {condition["type"]: condition for condition in known.get("conditions", [])}
+        self._conditions: dict[str, Json] = {
+            condition["type"]: condition for condition in known.get("conditions", [])
+        }
         self._init, self._main = spec.get("initContainers", []), spec["containers"]
         reason = "PodInitializing" if self._init else "ContainerCreating"
         self.containers: dict[str, Json] = {
@@ -77,6 +79,7 @@ class PodStatus:
         serving = (*filter(is_sidecar, self._init), *self._main)
         unready = [c["name"] for c in serving if not self.containers[c["name"]]["ready"]]
         incomplete = [c["name"] for c in self._init if phase == "Pending" and not self.has_initialized(c)]
+        not_ready: tuple[str, str | None]
         if phase in ENDED:
             not_ready = ("PodCompleted" if phase == "Succeeded" else "PodFailed", None)
         else:

@@ -1,0 +1,80 @@
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from towpath.cli.options import Format, Output
+from towpath.cli.output import show_json, tell
+from towpath.runtime.lifetime import run_main
+from towpath.sandbox.folder import Sandbox
+
+commands = typer.Typer()
+_sandbox = typer.Typer(
+    no_args_is_help=True, help="Local clusters to try Towpath on. Only their nodes are simulated."
+)
+commands.add_typer(_sandbox, name="sandbox")
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The sandbox's folder.")]
+PartName = Annotated[
+    str,
+    typer.Argument(
+        metavar="PART", help="Like coordinator, agent-lab, api-lab, registry, registry-lab or kafka."
+    ),
+]
+
+
+class BusKind(StrEnum):
+    SQLITE = "sqlite"
+    KAFKA = "kafka"
+
+
+@_sandbox.command()
+def up(
+    folder: Folder,
+    clusters: Annotated[str, typer.Option(help="Their names, separated by commas.")] = "lab,us,eu",
+    bus: Annotated[BusKind, typer.Option(help="What carries the events.")] = BusKind.SQLITE,
+    output: Output = Format.TEXT,
+) -> None:
+    """Start clusters, registries, a coordinator and agents, and return when they are ready."""
+    from towpath.sandbox.starting import bring_up
+
+    names = [name.strip() for name in clusters.split(",") if name.strip()]
+    sandbox = run_main(bring_up(folder, names, with_kafka=bus is BusKind.KAFKA, progress=tell))
+    if output is Format.JSON:
+        show_json(
+            {
+                "env": str(sandbox.env_file),
+                "variables": sandbox.variables,
+                "parts": sandbox.supervisor.names(),
+            }
+        )
+    tell(f"to use it:   . {shlex.quote(str(sandbox.env_file))}")
+    tell(f"to stop it:  towpath sandbox down {shlex.quote(str(sandbox.folder))}")
+
+
+@_sandbox.command()
+def kill(folder: Folder, part: PartName) -> None:
+    """End a part at once, as a crash would. Its data stays."""
+    Sandbox.open(folder).supervisor.kill(part)
+
+
+@_sandbox.command()
+def pause(folder: Folder, part: PartName) -> None:
+    """Freeze a part, so that it keeps its connections and answers nothing."""
+    Sandbox.open(folder).supervisor.pause(part)
+
+
+@_sandbox.command()
+def start(folder: Folder, part: PartName) -> None:
+    """Resume a paused part, or run a killed one again."""
+    from towpath.sandbox.starting import start_part
+
+    run_main(start_part(Sandbox.open(folder), part))
+
+
+@_sandbox.command()
+def down(folder: Folder) -> None:
+    """End every part. The folder and its logs stay."""
+    Sandbox.open(folder).supervisor.kill_all()

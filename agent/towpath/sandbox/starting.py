@@ -1,0 +1,136 @@
+"""Bringing up a whole sandbox, or one part of it again."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from towpath.bus.connection import open_bus
+from towpath.model.base import NAME_PATTERN
+from towpath.model.errors import InputError
+from towpath.runtime.lifetime import first_cause
+from towpath.runtime.programs import ensure_programs, find_program
+from towpath.runtime.settings.loading import load_settings
+from towpath.sandbox.clusters import Cluster, Etcd, write_kubeconfig
+from towpath.sandbox.folder import Sandbox
+from towpath.sandbox.heartbeats import wait_for_heartbeat
+from towpath.sandbox.installation import COORDINATOR, Installation
+from towpath.sandbox.kafka import Kafka
+from towpath.sandbox.registry.launching import Registry
+from towpath.sandbox.repository import Repository
+from towpath.sandbox.shell import write_shell_files
+
+Progress = Callable[[str], object]
+
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "crane", "kustomize", "helm")
+
+
+async def bring_up(
+    folder: Path, clusters: Sequence[str], *, with_kafka: bool = False, progress: Progress = lambda _: None
+) -> Sandbox:
+    """Returns once every agent has been heard. If it fails or is cancelled, no process is left."""
+    _check_names(clusters)
+    find_program("git")
+    sandbox = Sandbox(folder)
+    with sandbox.claimed():
+        try:
+            await ensure_programs([*_PROGRAMS, *(["kafka-run-class"] if with_kafka else [])], progress)
+            await _Assembly(sandbox, clusters, with_kafka, progress).start()
+        except BaseException as error:
+            sandbox.supervisor.kill_all()
+            if isinstance(error, ExceptionGroup):
+                raise first_cause(error) from None
+            raise
+    return sandbox
+
+
+async def start_part(sandbox: Sandbox, name: str) -> None:
+    """Waits until it serves. For the coordinator or an agent that means a heartbeat, if one can get out."""
+    supervisor, since = sandbox.supervisor, datetime.now(UTC)
+    was_dead = supervisor.process(name) is None
+    await supervisor.start(name)
+    if name == COORDINATOR:
+        needs = {"kafka"}
+    elif name.startswith("agent-"):
+        needs = {"kafka", "etcd", f"api-{name.removeprefix('agent-')}"}
+    else:
+        return
+    if was_dead and all(map(supervisor.is_running, needs.intersection(supervisor.names()))):
+        async with open_bus(load_settings(sandbox.settings_file, {}).bus) as bus:
+            await wait_for_heartbeat(supervisor, bus, name, since)
+
+
+def _check_names(clusters: Sequence[str]) -> None:
+    if not clusters:
+        raise InputError("--clusters: name at least one, like lab,us,eu")
+    for name in clusters:
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise InputError(
+                f"--clusters: {name!r} is not a name: use lower-case letters, digits and inner dashes"
+            )
+        if clusters.count(name) > 1:
+            raise InputError(f"--clusters: {name} is named twice")
+
+
+class _Assembly:
+    """Addresses and credentials are chosen first, so that each part waits only for what it calls."""
+
+    def __init__(self, sandbox: Sandbox, names: Sequence[str], with_kafka: bool, progress: Progress) -> None:
+        self._sandbox, self._supervisor, self._progress = sandbox, sandbox.supervisor, progress
+        self._since = datetime.now(UTC)
+        self._etcd, self._registry = Etcd(), Registry("registry")
+        self._kafka = Kafka() if with_kafka else None
+        self._clusters = [Cluster.create(self._supervisor, name) for name in names]
+        self._installation = Installation(sandbox, self._bus_url(), self._clusters, self._registry.address)
+        write_kubeconfig(sandbox.kubeconfig, self._clusters)
+        sandbox.record(self._variables())
+
+    async def start(self) -> None:
+        self._progress(f"starting {', '.join(cluster.name for cluster in self._clusters)}")
+        async with asyncio.TaskGroup() as tasks:
+            await self._etcd.launch(self._supervisor)
+            tasks.create_task(Repository.create(self._sandbox.repository))
+            tasks.create_task(self._registry.launch(self._supervisor))
+            running = [
+                tasks.create_task(each.launch(self._supervisor, self._etcd)) for each in self._clusters
+            ]
+            if self._kafka:
+                await self._kafka.launch(self._supervisor)
+            await self._start_towpath(running)
+        write_shell_files(self._sandbox)
+
+    async def _start_towpath(self, clusters_running: list[asyncio.Task[None]]) -> None:
+        async def start_agent(cluster: Cluster, running: asyncio.Task[None]) -> None:
+            await running
+            await self._installation.launch_agent(cluster)
+            await wait_for_heartbeat(self._supervisor, bus, f"agent-{cluster.name}", self._since)
+            self._progress(f"{cluster.name} is ready")
+
+        await self._installation.launch_coordinator()
+        settings = load_settings(self._sandbox.settings_file, {})
+        async with open_bus(settings.bus) as bus, asyncio.TaskGroup() as tasks:
+            await wait_for_heartbeat(self._supervisor, bus, COORDINATOR, self._since)
+            await self._installation.configure_clusters()
+            for cluster, running in zip(self._clusters, clusters_running, strict=True):
+                tasks.create_task(start_agent(cluster, running))
+
+    def _bus_url(self) -> str:
+        if self._kafka:
+            return f"kafka://{self._kafka.address}"
+        (folder := self._sandbox.folder / "bus").mkdir()
+        return f"sqlite:{folder / 'bus.db'}"
+
+    def _variables(self) -> dict[str, str]:
+        variables = {
+            "TOWPATH_CONFIG": str(self._sandbox.settings_file),
+            "KUBECONFIG": str(self._sandbox.kubeconfig),
+            "KUBECACHEDIR": str(self._sandbox.folder / "parts" / "kubectl"),
+            "SANDBOX_REPO": str(self._sandbox.repository),
+            "SANDBOX_REGISTRY": self._registry.address,
+        }
+        for cluster in self._clusters:
+            variables[f"SANDBOX_REGISTRY_{cluster.name.upper().replace('-', '_')}"] = cluster.registry.address
+        if self._kafka:
+            variables["SANDBOX_KAFKA"] = self._kafka.address
+        return variables
