@@ -40,6 +40,8 @@ class PrivateKey:
         try:
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.write(pem)
+        except FileExistsError:
+            raise InputError(f"{path} exists, and a key is never overwritten") from None
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
 

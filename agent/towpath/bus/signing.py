@@ -3,12 +3,12 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import structlog
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from towpath.bus.interface import Message, Record
 from towpath.bus.keys import PrivateKey, is_signed_by
@@ -98,9 +98,33 @@ def _parse(value: bytes, expected: Iterable[type[P]]) -> Event[P]:
         raise Unacceptable("unknown-type", f"its type {str(event_type)[:80]} is not known here")
     model = _event_of(payload)
     try:
-        return model.model_validate(fields)
+        event = model.model_validate(fields)
     except ValidationError as error:
-        raise Unacceptable("malformed", "; ".join(map(str, mistakes_in(error, model)[:5]))) from None
+        raise Unacceptable("malformed", "; ".join(map(str, mistakes_in(error, model)[:5]))[:1000]) from None
+    _check_usable(event)
+    return event
+
+
+def _check_usable(event: Event[Payload]) -> None:
+    """Valid JSON can hold what would fail only later, when it is compared or written on."""
+    try:
+        event.model_dump_json()
+    except ValueError:
+        raise Unacceptable(
+            "malformed", "it holds text that is not Unicode, or is nested too deeply"
+        ) from None
+    if any(moment.tzinfo is None or not 1970 <= moment.year < 9000 for moment in _times(event)):
+        raise Unacceptable("malformed", "a time in it has no time zone, or is out of range")
+
+
+def _times(value: object) -> Iterator[datetime]:
+    if isinstance(value, datetime):
+        yield value
+    elif isinstance(value, BaseModel | dict | list | tuple):
+        parts = vars(value) if isinstance(value, BaseModel) else value
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            if not isinstance(part, str | None):
+                yield from _times(part)
 
 
 class Refusals:

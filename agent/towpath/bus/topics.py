@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from towpath.bus.interface import Bus, Topic
+from towpath.bus.interface import MAX_RECORD_BYTES, Bus, Topic
 from towpath.bus.partitioning import partition_of as partition_of
 from towpath.model.errors import PermanentError
 
@@ -14,11 +14,17 @@ JOURNAL = "journal"
 CHECKPOINTS = "checkpoints"
 VERSIONS = "versions"
 
+GROUP = "coordinators"
+TRANSACTIONS = "coordinator-"
+"""Followed by the partition's number, a transactional id."""
+
 SHARED_BY_APP = (REQUESTS, STATUS, JOURNAL, CHECKPOINTS)
 
 _HOUR = 3_600_000
 _WEEK = 7 * 24 * _HOUR
 _FOR_EVER = -1
+_BATCH_BYTES = MAX_RECORD_BYTES + 1000
+"""The largest record, and its framing."""
 
 
 def promotions(cluster: str) -> str:
@@ -36,6 +42,12 @@ def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic
         _compacted(VERSIONS),
         *map(promotions_topic, clusters),
     ]
+
+
+async def partition_count(bus: Bus, default: int) -> int:
+    """Fixed by the first start, because another count would move apps away from their journal."""
+    found = await bus.describe([JOURNAL, REQUESTS])
+    return next((found[name].partitions for name in (JOURNAL, REQUESTS) if name in found), default)
 
 
 def promotions_topic(cluster: str) -> Topic:
@@ -79,6 +91,8 @@ def dangers(wanted: Topic, found: Topic | None) -> Iterator[str]:
         yield f"cleanup.policy is {policy}, which loses records; it must be {wanted.config['cleanup.policy']}"
     if found.config.get("unclean.leader.election.enable") == "true":
         yield "unclean.leader.election.enable is true, which loses records"
+    if int(found.config.get("max.message.bytes", _BATCH_BYTES)) < _BATCH_BYTES:
+        yield f"max.message.bytes is {found.config['max.message.bytes']}; it must be at least {_BATCH_BYTES}"
     if wanted.name == JOURNAL:
         for limit in ("retention.ms", "retention.bytes"):
             if int(found.config.get(limit, _FOR_EVER)) != _FOR_EVER:

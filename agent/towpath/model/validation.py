@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from towpath.model.base import Model
+from towpath.model.base import Model, Name
 from towpath.model.errors import InputError
 from towpath.model.yaml_text import FieldPath
 
@@ -55,6 +55,13 @@ def mistakes_in(error: ValidationError, model: type[BaseModel]) -> list[Mistake]
         )
         for detail in error.errors()
     ]
+
+
+def checked_name(flag: str, text: str) -> str:
+    try:
+        return TypeAdapter(Name).validate_python(text)
+    except ValidationError as error:
+        raise InputError(f"{flag}: {mistakes_in(error, Model)[0]}") from None
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

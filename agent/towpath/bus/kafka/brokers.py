@@ -17,6 +17,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from towpath.bus.interface import Offsets, Partition, missing_partition, missing_topic
 from towpath.bus.kafka.connections import Address, Connections
 from towpath.bus.kafka.failures import UNKNOWN_TOPIC, Retriable, Unreachable, check
+from towpath.bus.topics import GROUP
 from towpath.model.errors import TemporaryError
 from towpath.runtime.retry import backoff
 from towpath.runtime.settings.process import BusSettings
@@ -42,7 +43,7 @@ class Brokers:
         self.settings = settings
         self.timeout = settings.timeout.total_seconds()
         self.seeds = settings.url.removeprefix("kafka://")
-        self.group = f"{settings.prefix}coordinators"
+        self.group = settings.prefix + GROUP
         self.connections = Connections(settings)
         self.addresses: dict[int, Address] = {}
         self.controller: Address | None = None

@@ -20,6 +20,7 @@ from towpath.bus.kafka.batches import Identity
 from towpath.bus.kafka.brokers import Brokers, Role
 from towpath.bus.kafka.failures import NOT_ATTEMPTED, StaleEpoch, check
 from towpath.bus.kafka.producing import Session, route
+from towpath.bus.topics import TRANSACTIONS
 from towpath.model.errors import TemporaryError
 
 _TIMEOUTS_PER_COMMIT = 2
@@ -27,7 +28,7 @@ _TIMEOUTS_PER_COMMIT = 2
 
 async def take_partition(brokers: Brokers, partition: int) -> Writer:
     """Kafka answers only when the former writer's last transaction has ended, markers and all."""
-    name = f"{brokers.settings.prefix}coordinator-{partition}"
+    name = f"{brokers.settings.prefix}{TRANSACTIONS}{partition}"
     request = InitProducerIdRequest(name, round(brokers.timeout * _TIMEOUTS_PER_COMMIT * 1000))
 
     async def attempt() -> Identity:

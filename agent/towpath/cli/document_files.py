@@ -1,0 +1,189 @@
+"""Files to documents. Every mistake is reported with its file and line, all at once."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from towpath.model.documents import KINDS, AnyDocument, DocumentMistake
+from towpath.model.errors import InputError
+from towpath.model.scalars import deferred_scalar
+from towpath.model.validation import Invalid, Mistake, suggestion, validate_strictly
+from towpath.model.yaml_text import YamlDocument, read_yaml
+from towpath.runtime.files import read_file
+
+API_VERSION = "towpath/v1"
+STANDARD_INPUT = "-"
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class DocumentFile(NamedTuple):
+    name: str
+    content: bytes
+    how: Literal["named", "found"]
+    """One that was only found, as in a folder, may hold other things, such as manifests."""
+
+
+class WrittenDocument(NamedTuple):
+    document: AnyDocument
+    text: YamlDocument
+
+
+@dataclass(frozen=True)
+class Finding:
+    message: str
+    file: str | None = None
+    line: int | None = None
+    document: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return ": ".join(part for part in (place, self.document, self.message) if part)
+
+
+class BadDocuments(InputError):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        heading = [f"{len(findings)} mistakes"] if len(findings) > 1 else []
+        super().__init__("\n".join([*heading, *map(str, findings)]))
+        self.findings = findings
+
+
+@dataclass
+class Reading:
+    documents: list[WrittenDocument] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Files that were found, and hold something other than documents."""
+
+    def locate(self, mistakes: Iterable[DocumentMistake]) -> list[Finding]:
+        """A mistake can also lie in a document that was configured earlier, and has no file here."""
+        texts = {document.title: text for document, text in self.documents}
+        findings = [
+            _finding(texts[mistake.document], mistake, mistake.document)
+            if mistake.document in texts
+            else Finding(str(mistake), document=f"{mistake.document} (as configured earlier)")
+            for mistake in mistakes
+        ]
+        return sorted(findings, key=lambda finding: (finding.file or "", finding.line or 0))
+
+
+def read_documents(paths: Iterable[Path | str]) -> list[WrittenDocument]:
+    """From files, folders and `-`. Raises BadDocuments."""
+    return parse_documents(files_at(paths)).documents
+
+
+def files_at(paths: Iterable[Path | str]) -> list[DocumentFile]:
+    files: dict[object, DocumentFile] = {}
+    for path in map(Path, dict.fromkeys(paths)):
+        if str(path) == STANDARD_INPUT:
+            files[STANDARD_INPUT] = DocumentFile("<stdin>", sys.stdin.buffer.read(), "named")
+        elif os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long.
+            for file in candidates_in(path):
+                files.setdefault(os.path.realpath(file), DocumentFile(str(file), read_file(file), "found"))
+        else:
+            files[os.path.realpath(path)] = DocumentFile(str(path), read_file(path), "named")
+    return list(files.values())
+
+
+def candidates_in(folder: Path) -> Iterator[Path]:
+    """Without hidden entries, which also leaves out `.git` and the copies inside a mounted ConfigMap."""
+
+    def refuse(error: OSError) -> None:
+        # A folder that is passed over would look to `--prune` like deleted documents.
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def parse_documents(files: Iterable[DocumentFile]) -> Reading:
+    reading = Reading()
+    findings: list[Finding] = []
+    places: dict[str, str] = {}
+    for text in _texts(files, reading.skipped, findings):
+        try:
+            document = _validate(text.data)
+        except Invalid as error:
+            located = (_finding(text, mistake, _title(text.data)) for mistake in error.mistakes)
+            findings += sorted(located, key=lambda finding: finding.line or 0)
+            continue
+        if document.title in places:
+            findings.append(
+                Finding(f"is also at {places[document.title]}", text.file, text.line, document.title)
+            )
+        places.setdefault(document.title, text.place())
+        reading.documents.append(WrittenDocument(document, text))
+    if findings:
+        raise BadDocuments(findings)
+    return reading
+
+
+def _texts(
+    files: Iterable[DocumentFile], skipped: list[str], findings: list[Finding]
+) -> Iterator[YamlDocument]:
+    for file in files:
+        try:
+            texts = read_yaml(file.content, file.name, deferred_scalar, with_lines=True)
+        except InputError as error:
+            # Helm templates are not YAML. Without its zero bytes, UTF-16 can be searched too.
+            if file.how == "found" and b"towpath/" not in file.content.replace(b"\0", b"").lower():
+                skipped.append(file.name)
+            else:
+                findings.append(_syntax_finding(file.name, str(error)))
+            continue
+        ours = [text for text in texts if file.how == "named" or _is_meant_for_us(text.data)]
+        if len(ours) < len(texts):
+            skipped.append(file.name)
+        yield from ours
+
+
+def _is_meant_for_us(data: object) -> bool:
+    """Generous, so that a slip in `apiVersion` or `kind` is an error, and not a reason to prune."""
+    if isinstance(data, list):
+        return any(map(_is_meant_for_us, data))
+    if not isinstance(data, dict):
+        return False
+    fields = {key.lower(): str(value).lower() for key, value in data.items() if isinstance(value, str)}
+    group = fields.get("apiversion", "").partition("/")[0]
+    return "towpath" in group or (fields.get("kind") in map(str.lower, KINDS) and "." not in group)
+
+
+def _validate(data: object) -> AnyDocument:
+    if not isinstance(data, dict):
+        raise Invalid(
+            [Mistake(path=(), message="a document is a mapping with apiVersion, kind, metadata and spec")]
+        )
+    kind = data.get("kind")
+    if isinstance(kind, str) and kind in KINDS and data.get("apiVersion") in (API_VERSION, None):
+        return validate_strictly(KINDS[kind], data)
+    if data.get("apiVersion") != API_VERSION:
+        raise Invalid([Mistake(path=("apiVersion",), message=f"should be {API_VERSION}")])
+    cause = f"there is no kind {kind}" if kind else "is required"
+    raise Invalid([Mistake(path=("kind",), message=cause + suggestion(str(kind or ""), KINDS))])
+
+
+def _title(data: object) -> str | None:
+    match data:
+        case {"kind": str(kind), "metadata": {"name": str(name)}}:
+            return f"{kind}/{name}"
+    return None
+
+
+def _finding(text: YamlDocument, mistake: Mistake, title: str | None) -> Finding:
+    return Finding(str(mistake), text.file, int(text.place(mistake.path).rpartition(":")[2]), title)
+
+
+def _syntax_finding(file: str, error: str) -> Finding:
+    parts = re.fullmatch(r"(?::([0-9]+))?: (.*)", error.removeprefix(file), re.DOTALL)
+    return Finding(parts[2], file, int(parts[1] or 1)) if parts else Finding(error)
