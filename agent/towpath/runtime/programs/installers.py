@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -63,9 +64,11 @@ async def _from_conda(package: Package, scratch: Path) -> None:
 
 async def _kafka_from_maven(package: Package, scratch: Path) -> None:
     java, maven = await _usable_java(), shutil.which("mvn")
+    trust = []
     if not (java and maven):
         await _conda_install([_JDK, _MAVEN], package.folder, scratch)
         java, maven = (package.folder / "bin/java").resolve(), str(package.folder / "bin/mvn")
+        trust = _trust_as_this_machine_does(scratch)
     (scratch / "pom.xml").write_text(_KAFKA_PROJECT.format(version=package.version))
     libraries = package.folder / "kafka"
     await _build(
@@ -79,7 +82,10 @@ async def _kafka_from_maven(package: Package, scratch: Path) -> None:
             f"-DoutputDirectory={libraries}",
         ],
         scratch,
-        {"JAVA_HOME": str(java.parents[1])},
+        {
+            "JAVA_HOME": str(java.parents[1]),
+            "MAVEN_OPTS": " ".join([*trust, os.environ.get("MAVEN_OPTS", "")]),
+        },
     )
     # Brokers here are small and short-lived, so the JVM is set for a quick start.
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{libraries}/*"]
@@ -87,6 +93,21 @@ async def _kafka_from_maven(package: Package, scratch: Path) -> None:
     launcher.parent.mkdir(exist_ok=True)
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join([str(java), *options])} "$@"\n')
     launcher.chmod(0o755)
+
+
+def _trust_as_this_machine_does(folder: Path) -> list[str]:
+    """Options for a fetched JVM that runs in `folder`. Its own list lacks a company proxy's authority."""
+    import ssl
+
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    if not (authorities := ssl.create_default_context().get_ca_certs(binary_form=True)):
+        return []
+    with warnings.catch_warnings(action="ignore"):  # Some old roots break today's rules for serial numbers.
+        entries = [pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), None) for der in authorities]
+    (folder / "trusted.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    return ["-Djavax.net.ssl.trustStore=trusted.p12"]
 
 
 async def _usable_java() -> Path | None:
