@@ -181,3 +181,10 @@ def test_load_balancers_and_ingresses_get_an_address(place):
     place.add("Ingress", api="networking.k8s.io/v1", spec={"defaultBackend": backend})
     until(lambda: place.status("service")["loadBalancer"].get("ingress"))
     until(lambda: place.status("ingress")["loadBalancer"].get("ingress"))
+
+
+def test_the_api_server_dials_no_made_up_address(place, cluster, images):
+    place.add("Pod", spec=pod(images[None]))
+    until(place.is_ready)
+    with pytest.raises(AssertionError, match="the-sandbox-runs-no-containers"):
+        cluster.kubectl("logs", "it", "-n", place.namespace)
