@@ -1,7 +1,7 @@
 """The journal's entries. Each is in the chain of one app, or of `_system`; its time is its event's."""
 
 from datetime import datetime
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from towpath.model.event import Payload
 from towpath.model.promotion import Action, Stage
 from towpath.model.release import LockEntry, Pins, Release
 from towpath.model.requests import Answer
-from towpath.model.rollout import Changes, Definition, Kind, Outcome, Return, Signature, Wait
+from towpath.model.rollout import Changes, Definition, Kind, Outcome, Return, Rollout, Signature, Wait
 from towpath.model.state import ReleaseState
 from towpath.model.status import Change, Problem, Report
 
@@ -187,6 +187,17 @@ class RolloutFact(Fact):
     kind: Kind
     version: str
     environment: str
+
+    @classmethod
+    def of(cls, rollout: "Rollout | RolloutFact", **fields: Any) -> Self:
+        number = rollout.id if isinstance(rollout, Rollout) else rollout.rollout
+        return cls(
+            rollout=number,
+            kind=rollout.kind,
+            version=rollout.version,
+            environment=rollout.environment,
+            **fields,
+        )
 
 
 class RolloutOpened(RolloutFact):

@@ -36,6 +36,10 @@ class Signature(Model):
     at: datetime
     reason: str = ""
 
+    @property
+    def attribution(self) -> str:
+        return f"by {self.by}" + (f": {self.reason}" if self.reason else "")
+
 
 class Wait(Model):
     """A shut gate. Its text stays the same for as long as its cause does."""
@@ -123,6 +127,10 @@ class Leg(Mutable):
         return report.preparation if report and report.phase == "prepared" else None
 
     @property
+    def is_good(self) -> bool:
+        return "target" in self.applies and self.applies["target"].is_good
+
+    @property
     def orders(self) -> list[Order]:
         return [*([self.prepare] if self.prepare else []), *self.applies.values()]
 
@@ -150,8 +158,6 @@ class Rollout(Mutable):
     waits: list[Wait] = Field(default_factory=list)
     waiting_since: datetime | None = None
     waves: list[list[str]] = Field(default_factory=list)
-    once: str | None = None
-    """The target that runs the steps before and after."""
     overridden: list[str] = Field(default_factory=list)
     """The gates that were shut when an override started it."""
     first_order: tuple[int, int] = (0, 0)
@@ -168,6 +174,10 @@ class Rollout(Mutable):
     @property
     def moves_forward(self) -> bool:
         return self.kind in ("release", "catch-up")
+
+    def version_at(self, leg: Leg) -> str:
+        """The release that this target is ordered to."""
+        return leg.returns_to.version if leg.returns_to and not self.moves_forward else self.version
 
     @property
     def needed(self) -> int:

@@ -9,7 +9,6 @@ from towpath.model.base import Duration, Model, Mutable, Name
 from towpath.model.event import Payload
 from towpath.model.promotion import Recipe, Target
 from towpath.model.release import LockEntry, Pins, Release
-from towpath.model.requests import Answer
 from towpath.model.rollout import Definition, Order, Outcome, Return, Rollout, Signature
 from towpath.model.status import Holding
 
@@ -53,8 +52,6 @@ class ReleaseState(Mutable):
     """Choices that do not exist or match nothing."""
     rolled_back_in: str | None = None
     """It then goes no further by itself."""
-    recalled: datetime | None = None
-    """It had been archived, and moves only where it is promoted."""
 
     @property
     def pins(self) -> Pins:
@@ -89,6 +86,10 @@ class TargetState(Mutable):
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""
 
+    @property
+    def is_removed(self) -> bool:
+        return self.order.action == "remove" and self.order.phase == "succeeded"
+
 
 class Current(Model):
     version: str
@@ -108,19 +109,12 @@ class EnvironmentState(Mutable):
     newest_version: str = ""
     barrier: int = 0
     """Releases up to this number were accepted before a rollback or removal, and need `promote`."""
-    catch_ups: dict[str, datetime] = Field(default_factory=dict)
-    """When each target was last given one for the current release, unless it then succeeded."""
-
-
-class Answered(Model):
-    request: str
-    answer: Answer
-    expires: datetime
 
 
 class AppState(Mutable):
     app: str
     releases: dict[str, ReleaseState] = Field(default_factory=dict)
+    """The one that was accepted or recalled last comes last."""
     archived: dict[str, Archived] = Field(default_factory=dict)
     environments: dict[str, EnvironmentState] = Field(default_factory=dict)
     rollouts: dict[int, Rollout] = Field(default_factory=dict)

@@ -1,0 +1,48 @@
+"""Who may ask for what. Whatever no role grants is denied."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import get_args
+
+from towpath.model.documents import Grant, Role
+from towpath.rules.configuration import Configuration
+
+
+class Refusal(Exception):
+    """Ends a request with nothing changed."""
+
+    def __init__(self, message: str, details: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.details = list(details)
+
+
+@dataclass(frozen=True)
+class Principal:
+    name: str
+    grants: Sequence[Grant]
+    refs: Sequence[str] | None = None
+
+    def require(self, role: Role, app: str | None = None, environment: str | None = None) -> None:
+        """Leaving out the app or the environment asks for all of them."""
+        for grant in self.grants:
+            if grant.role == role and _covers(grant.apps, app) and _covers(grant.environments, environment):
+                return
+        scope = (f" for {app}" if app else "") + (f" in {environment}" if environment else "")
+        raise Refusal(f"{self.name} lacks the role {role}{scope}")
+
+
+def _covers(patterns: list[str], name: str | None) -> bool:
+    return "*" in patterns if name is None else any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def administrator(name: str) -> Principal:
+    return Principal(name, [Grant(role=role) for role in get_args(Role)])
+
+
+def principal_of(key: str, admins: Mapping[str, str], configuration: Configuration) -> Principal | None:
+    """`admins` gives each one's key by name, as the coordinator's settings do."""
+    if admin := next((name for name, admin_key in admins.items() if admin_key == key), None):
+        return administrator(admin)
+    identity = configuration.identity_by_key.get(key)
+    return Principal(identity.name, identity.spec.roles, identity.spec.refs) if identity else None

@@ -1,0 +1,64 @@
+"""The rules' front door: from an input to facts. Nothing here changes the state, reads a clock or does I/O."""
+
+from collections.abc import Callable
+from typing import Any
+
+from towpath.model import requests
+from towpath.model.facts import Fact, ReleaseRecalled
+from towpath.model.requests import Answer, Request
+from towpath.model.rollout import Signature
+from towpath.model.state import AppState
+from towpath.rules.access import Principal, Refusal
+from towpath.rules.archiving import archive
+from towpath.rules.catching_up import catch_up, targets_behind
+from towpath.rules.configuration import Configuration
+from towpath.rules.opening import open_next
+from towpath.rules.preparing import keep_prepared
+from towpath.rules.requests import approve, promote, release, remove, rollback, system
+from towpath.rules.requests.case import Case, Decision
+from towpath.rules.running import run_on
+from towpath.rules.soaking import earn_soak, soaks_under_way
+from towpath.rules.starting import start_next
+from towpath.rules.world import World
+
+_HANDLERS: dict[type[Request], Callable[[Case, Any], Decision]] = {
+    requests.ReleaseRequest: release.release,
+    requests.PromoteRequest: promote.promote,
+    requests.AbortRequest: promote.abort,
+    requests.ApproveRequest: approve.approve,
+    requests.RejectRequest: approve.reject,
+    requests.TrustRequest: approve.trust,
+    requests.RollbackRequest: rollback.rollback,
+    requests.RemoveRequest: remove.remove,
+    requests.ConfigureRequest: system.configure,
+    requests.FreezeRequest: system.freeze,
+    requests.UnfreezeRequest: system.unfreeze,
+}
+
+# The first rule with something to say is heard, and then all are asked again. So each may assume that those
+# above it are content: `start_next`, for one, that every preparation is up to date and has been inspected.
+_RULES = (run_on, earn_soak, open_next, catch_up, keep_prepared, start_next, archive)
+
+
+def decide_request(state: AppState, principal: Principal, request: Request, world: World) -> Decision:
+    """May raise NeedsRecall."""
+    case = Case(state, principal, Signature(by=principal.name, at=world.now, reason=request.reason), world)
+    try:
+        facts, answer = _HANDLERS[type(request)](case, request)
+    except Refusal as refusal:
+        return [], Answer(accepted=False, message=str(refusal), details=refusal.details)
+    return [*(ReleaseRecalled(state=revived) for revived in case.revived.values()), *facts], answer
+
+
+def decide_next(state: AppState, world: World) -> list[Fact]:
+    """One step of what follows from the state and the world as they are. Repeat until it gives nothing."""
+    return next((facts for rule in _RULES if (facts := rule(state, world))), [])
+
+
+def is_restless(state: AppState, configuration: Configuration) -> bool:
+    """Whether time, a heartbeat or another app's version could give `decide_next` something to do."""
+    return (
+        bool(state.open_rollouts())
+        or any(soaks_under_way(state, configuration))
+        or any(targets_behind(state, name, configuration) for name in configuration.environments(state.app))
+    )

@@ -1,0 +1,84 @@
+"""Feeds inputs through the rules, and keeps a ledger in step with what they decide.
+
+The caller owes two things. It takes `entries` and `dispatches` and commits them together with the offsets of
+the inputs, before anyone hears an answer. And if that commit fails, it throws the engine and its ledger away.
+"""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from towpath.model.event import Event
+from towpath.model.facts import Fact, RequestAnswered
+from towpath.model.requests import Answer, Request
+from towpath.model.status import Status
+from towpath.rules.access import Principal
+from towpath.rules.decide import decide_next, decide_request
+from towpath.rules.ledger import Ledger
+from towpath.rules.orders import Dispatch, dispatches
+from towpath.rules.reports import take_status
+from towpath.rules.world import World, moment
+
+LONGEST_VALIDITY = timedelta(days=1)
+_MOST_STEPS = 100_000
+
+
+class Decided(NamedTuple):
+    key: str
+    fact: Fact
+    at: datetime
+    revision: int
+
+
+class Engine:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.entries: list[Decided] = []
+        self.dispatches: list[Dispatch] = []
+
+    def request(self, principal: Principal, event: Event[Request], digest: str, world: World) -> Answer:
+        """May raise NeedsRecall."""
+        key, expires = event.data.key, event.expirytime
+        chain = self.ledger.chain(key)
+        if first := chain.answers.get(f"{principal.name}/{event.id}"):
+            return first.answer
+        # These are not journaled: anyone who has seen an old request could replay it without end.
+        if expires is None or expires > world.now + LONGEST_VALIDITY:
+            return Answer(
+                accepted=False, message="a request needs an expirytime within a day; check the clock"
+            )
+        if expires <= max(world.now, chain.forgotten_until):
+            return Answer(
+                accepted=False, message=f"the request expired at {moment(expires)}; check the clock"
+            )
+        # An approval, say, must meet the state that the statuses before it have led to.
+        self.advance(key, world)
+        facts, answer = decide_request(self.ledger.app(key), principal, event.data, world)
+        answered = RequestAnswered(
+            by=principal.name,
+            id=event.id,
+            type=event.type,
+            request=digest,
+            reason=event.data.reason,
+            expires=expires,
+            answer=answer,
+        )
+        self._record(key, [answered, *facts], world)
+        return answer
+
+    def status(self, event: Event[Status], world: World) -> None:
+        app = event.data.app
+        self._record(app, take_status(self.ledger.app(app), event.data, event.time, world), world)
+
+    def advance(self, app: str, world: World) -> None:
+        """Decides all that follows. Call it after inputs, and as time passes for an app that is restless."""
+        for _ in range(_MOST_STEPS):
+            if app not in self.ledger.apps or not (facts := decide_next(self.ledger.apps[app], world)):
+                return
+            self._record(app, facts, world)
+        raise RuntimeError(f"the rules do not come to rest for {app}")
+
+    def _record(self, key: str, facts: list[Fact], world: World) -> None:
+        for fact in facts:
+            self.dispatches += dispatches(self.ledger.app(key), fact)
+            self.ledger.apply(key, fact, world.now)
+            self.entries.append(Decided(key, fact, world.now, world.configuration.revision))

@@ -1,0 +1,33 @@
+from towpath.model.rollout import Wait
+from towpath.rules.gates.entry import Entry
+from towpath.rules.wording import listing
+
+
+def after(entry: Entry) -> Wait | None:
+    """The environments before have succeeded with this release."""
+    standing = {name: _standing(entry, name) for name in entry.after.names}
+    blocking = [name for name in entry.after.all if standing[name] not in ("passed", "excused")]
+    blocking += [name for name in entry.after.any if standing[name] in ("running", "failed")]
+    if failed := [name for name in blocking if standing[name] == "failed"]:
+        remedy = entry.command("promote", failed[0])
+        return Wait(gate="after", cause=f"it failed in {listing(failed)}", remedy=remedy, needs_person=True)
+    if blocking:
+        return Wait(gate="after", cause=f"it has not succeeded in {listing(blocking)} yet")
+    if entry.after.any and all(standing[name] != "passed" for name in entry.after.any):
+        return Wait(gate="after", cause=f"it has not succeeded in {listing(entry.after.any, 'or')} yet")
+    return None
+
+
+def _standing(entry: Entry, environment: str) -> str:
+    visit = entry.release.visits.get(environment)
+    rollout = entry.state.rollout_of(entry.version, environment)
+    if visit and visit.passed:
+        return "passed"
+    if rollout and rollout.is_open and not rollout.prepare_only:
+        return "running"
+    if visit is None or visit.outcome is None:
+        return "untried"
+    if entry.environments[environment].advisory:
+        # Ending a rollout that was only prepared ahead must not pass the environments before that one.
+        return "untried" if after(entry.at(environment)) else "excused"
+    return "failed" if visit.outcome == "failed" else "untried"

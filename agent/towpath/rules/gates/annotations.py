@@ -1,0 +1,17 @@
+from towpath.model.rollout import Wait
+from towpath.rules.gates.entry import Entry
+from towpath.rules.wording import listing
+
+
+def annotations(entry: Entry) -> Wait | None:
+    """The release, or its `promote` here, has every annotation that the environment demands."""
+    given = entry.release.release.annotations | entry.visit.annotations
+    missing = [key for key in entry.environment.require_annotations if not given.get(key, "").strip()]
+    if not missing:
+        return None
+    return Wait(
+        gate="annotations",
+        cause=f"it lacks the annotation {listing(missing)}",
+        remedy=entry.command("promote") + "".join(f" --annotation {key}=VALUE" for key in missing),
+        needs_person=True,
+    )

@@ -1,0 +1,30 @@
+from towpath.model.rollout import Wait
+from towpath.rules.gates.entry import Entry
+from towpath.rules.wording import counted, listing
+
+
+def approval(entry: Entry) -> Wait | None:
+    """Enough different people, who still qualify, have approved what is prepared."""
+    if (rule := entry.environment.approval) is None:
+        return None
+    approvers = {given.by for given in entry.visit.approvals if not disqualification(entry, given.by)}
+    if len(approvers) >= rule.count:
+        return None
+    groups = f" from {listing(rule.by, 'or')}" if rule.by else ""
+    return Wait(
+        gate="approval",
+        cause=f"it has {len(approvers)} of {counted(rule.count, 'approval')}{groups}",
+        remedy=entry.command("approve"),
+        needs_person=True,
+    )
+
+
+def disqualification(entry: Entry, identity: str) -> str | None:
+    rule = entry.environment.approval
+    if rule is None:
+        return f"{entry.environment.name} asks for no approval"
+    if rule.by and not entry.world.configuration.is_member(identity, rule.by):
+        return f"{identity} is not in {listing(rule.by, 'or')}"
+    if identity == entry.release.release.by and not rule.allow_self:
+        return f"{identity} made this release, so someone else must approve it"
+    return None

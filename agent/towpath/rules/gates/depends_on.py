@@ -1,0 +1,17 @@
+from towpath.model.rollout import Wait
+from towpath.rules.gates.entry import Entry
+from towpath.rules.semver import satisfies
+
+
+def depends_on(entry: Entry) -> Wait | None:
+    """Each app that it needs is current in this environment, in a version that will do."""
+    name = entry.environment.name
+    for dependency in entry.environment.depends_on:
+        version = entry.world.versions.get(dependency.app, {}).get(name)
+        if version is None or not satisfies(version, dependency.version):
+            return Wait(
+                gate="dependsOn",
+                cause=f"it needs {dependency.app} {dependency.version} in {name}, which has {version or 'none'}",
+                remedy=f"bring such a release of {dependency.app} to {name}",
+            )
+    return None

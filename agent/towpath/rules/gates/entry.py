@@ -1,0 +1,87 @@
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from towpath.model.pipeline import Environment, Predecessors, StartRule
+from towpath.model.rollout import Rollout
+from towpath.model.state import AppState, ReleaseState, Visit
+from towpath.rules.refs import ANY_REF, ref_matches
+from towpath.rules.world import World
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A release at the door of an environment."""
+
+    state: AppState
+    release: ReleaseState
+    environment: Environment
+    world: World
+    rollout: Rollout | None = None
+    """Its open rollout there."""
+    may_override: bool = True
+
+    @classmethod
+    def of(cls, state: AppState, rollout: Rollout, world: World) -> "Entry | None":
+        """None if the environment has left the pipeline."""
+        environment = world.configuration.environments(state.app).get(rollout.environment)
+        return (
+            cls(state, state.releases[rollout.version], environment, world, rollout) if environment else None
+        )
+
+    @property
+    def version(self) -> str:
+        return self.release.release.version
+
+    @property
+    def visit(self) -> Visit:
+        return self.release.visits.get(self.environment.name) or Visit()
+
+    @property
+    def environments(self) -> dict[str, Environment]:
+        return self.world.configuration.environments(self.state.app)
+
+    @property
+    def overridden_at(self) -> datetime | None:
+        requested = self.rollout.requested if self.rollout and self.rollout.override else None
+        return requested.at if requested and self.may_override else None
+
+    @cached_property
+    def rule(self) -> StartRule | None:
+        """The start rule for the release's ref."""
+        ref = self.release.release.origin.ref
+        rule = _first_match(self.environment, ref)
+        if rule is None or rule.trust or ref_matches(ref, set(rule.refs or ()) - {ANY_REF}):
+            return rule
+        # Code that has to be vouched for anywhere must not slip in through a rule for all refs.
+        needs_trust = any(
+            (one := _first_match(other, ref)) and one.trust for other in self.environments.values()
+        )
+        return None if needs_trust else rule
+
+    @property
+    def after(self) -> Predecessors:
+        return (self.rule.after if self.rule else None) or self.environment.after or Predecessors()
+
+    def at(self, environment: str) -> "Entry":
+        return Entry(self.state, self.release, self.environments[environment], self.world)
+
+    def earlier(self) -> list[str]:
+        """Every environment on the release's way to this one."""
+        found = list(self.after.names)
+        for name in found:
+            found += [one for one in self.at(name).after.names if one not in found]
+        return found
+
+    def command(self, verb: str, environment: str | None = None) -> str:
+        return f"towpath {verb} {self.state.app} {self.version} --env {environment or self.environment.name}"
+
+    @property
+    def override_command(self) -> str:
+        return f"{self.command('promote')} --override --reason TEXT"
+
+
+def _first_match(environment: Environment, ref: str | None) -> StartRule | None:
+    return next(
+        (rule for rule in environment.start if rule.refs is None or ref_matches(ref, rule.refs)), None
+    )

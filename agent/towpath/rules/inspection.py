@@ -1,0 +1,113 @@
+"""What the targets' preparations say about a release: what ends its rollout, and what to warn of."""
+
+from collections.abc import Iterator
+
+from towpath.model.facts import RolloutEnded
+from towpath.model.release import BY_REQUEST
+from towpath.model.rollout import Leg, Rollout
+from towpath.model.status import ImageUse, Preparation, Problem
+from towpath.rules.failures import failed, problems_of
+from towpath.rules.gates.entry import Entry
+from towpath.rules.wording import listing
+
+
+def failure_in_preparing(entry: Entry, rollout: Rollout) -> RolloutEnded | None:
+    """One target is enough, whatever the quorum: nothing has been touched yet."""
+    ran = _images_run_before(entry)
+    problems: dict[str, list[Problem]] = {}
+    bad_images = []
+    for name, leg in rollout.legs.items():
+        if leg.preparation:
+            found = [*_pin_problems(entry, leg.preparation), *_image_problems(rollout, leg.preparation, ran)]
+            problems |= {name: found} if found else {}
+        elif leg.prepare and leg.prepare.report and leg.prepare.has_ended:
+            problems[name] = problems_of(leg.prepare)
+            bad_images += [leg.prepare.report.bad_image] if leg.prepare.report.bad_image else []
+    if problems:
+        return failed(rollout, problems, ["no target was changed"], bad_images=bad_images)
+    if unmatched := _unmatched_choices(entry, rollout):
+        names = sorted({use.name for leg in rollout.legs.values() for use in _images(leg)})
+        message = f"--image {listing(unmatched)} matches no image; there are: {listing(names) or 'none'}"
+        return RolloutEnded.of(
+            rollout, outcome="failed", message=message, notes=["no target was changed"], bad_images=unmatched
+        )
+    return None
+
+
+def warnings_for(entry: Entry, rollout: Rollout) -> list[str]:
+    ran = _images_run_before(entry)
+    warnings = [one for leg in rollout.legs.values() if leg.preparation for one in leg.preparation.warnings]
+    warnings += [
+        f"no earlier environment ran the image {use.reference}"
+        for leg in rollout.legs.values()
+        for use in _images(leg)
+        if use.digest not in ran.get(use.name, {})
+    ]
+    return list(dict.fromkeys(warnings))
+
+
+def _images(leg: Leg) -> list[ImageUse]:
+    return leg.preparation.images if leg.preparation else []
+
+
+def _images_run_before(entry: Entry) -> dict[str, dict[str, str]]:
+    """By image name and digest, an environment that ran it."""
+    ran: dict[str, dict[str, str]] = {}
+    for environment in entry.earlier():
+        for name, digests in passed.images.items() if (passed := entry.release.passed(environment)) else ():
+            ran.setdefault(name, {}).update(dict.fromkeys(digests, environment))
+    return ran
+
+
+def _image_problems(
+    rollout: Rollout, preparation: Preparation, ran: dict[str, dict[str, str]]
+) -> Iterator[Problem]:
+    for use in preparation.images:
+        rule = rollout.definition.recipe.images.get(use.name)
+        if use.name in ran and use.digest not in ran[use.name] and not (rule and rule.per_environment):
+            yield Problem(
+                subject=f"image {use.reference}",
+                message=f"{listing(sorted(set(ran[use.name].values())))} ran another version of it",
+                details=[
+                    f"here {use.digest}; there {listing(ran[use.name])}",
+                    "name one version everywhere, or mark it `perEnvironment` under the pipeline's `images`",
+                ],
+            )
+
+
+def _pin_problems(entry: Entry, preparation: Preparation) -> Iterator[Problem]:
+    allowed = entry.environment.resolved_by
+    for key, value in preparation.pins.items():
+        locked = entry.release.lock.get(key)
+        subject = key.replace(":", " ", 1)
+        if locked and locked.value != value:
+            yield Problem(subject=subject, message=f"the agent used {value}, but {locked.value} is locked")
+        elif (
+            locked
+            and allowed is not None
+            and locked.by not in (BY_REQUEST, *allowed)
+            and not key.endswith(value)
+        ):
+            trusted = listing(["the request", *allowed], "or")
+            yield Problem(
+                subject=subject,
+                message=f"{locked.by} resolved it, and {entry.environment.name} only takes that from {trusted}",
+                details=["release again, naming full commits and digests"],
+            )
+
+
+def _unmatched_choices(entry: Entry, rollout: Rollout) -> list[str]:
+    """Only this release's own choices, and only once every target that can answer has had its say."""
+    silent = [leg for leg in rollout.legs.values() if leg.preparation is None]
+    if rollout.partial or len(rollout.legs) - len(silent) < rollout.needed:
+        return []
+    if not all(entry.world.silence(leg.target.cluster) for leg in silent):
+        return []
+    rules = rollout.definition.recipe.images
+    return [
+        choice.name
+        for choice in entry.release.release.images
+        if choice.chosen_in == entry.version
+        and choice.name not in entry.release.matched_images
+        and not (choice.name in rules and rules[choice.name].per_environment)
+    ]

@@ -1,0 +1,57 @@
+"""What one partition of the journal adds up to. A checkpoint is this, as JSON."""
+
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from towpath.model.base import Model, Mutable
+from towpath.model.facts import Fact, RequestAnswered
+from towpath.model.requests import SYSTEM, Answer
+from towpath.model.state import AppState
+from towpath.rules.configuration import Configuration
+from towpath.rules.evolve import evolve
+
+
+class Answered(Model):
+    answer: Answer
+    expires: datetime
+
+
+class Chain(Mutable):
+    position: int = 0
+    head: str | None = None
+    """The SHA-256 of the last entry."""
+    answers: dict[str, Answered] = Field(default_factory=dict)
+    """By `identity/request id`, until the request expires."""
+    forgotten_until: datetime = datetime.min.replace(tzinfo=UTC)
+    """The latest expiry of a dropped answer. If the clock is set back, such requests stay expired."""
+
+
+class Ledger(Mutable):
+    offset: int = 0
+    """The next journal offset to read."""
+    chains: dict[str, Chain] = Field(default_factory=dict)
+    apps: dict[str, AppState] = Field(default_factory=dict)
+    configuration: Configuration = Configuration()
+    """Empty but in the partition of `_system`."""
+
+    def chain(self, key: str) -> Chain:
+        if key not in self.chains:
+            self.chains[key] = Chain()
+        return self.chains[key]
+
+    def app(self, name: str) -> AppState:
+        """For reading: an app without releases is empty."""
+        return self.apps.get(name) or AppState(app=name)
+
+    def apply(self, key: str, fact: Fact, at: datetime) -> None:
+        if isinstance(fact, RequestAnswered):
+            chain = self.chain(key)
+            for name in [name for name, answered in chain.answers.items() if answered.expires <= at]:
+                chain.forgotten_until = max(chain.forgotten_until, chain.answers.pop(name).expires)
+            chain.answers[f"{fact.by}/{fact.id}"] = Answered(answer=fact.answer, expires=fact.expires)
+        elif key == SYSTEM:
+            self.configuration = self.configuration.after(fact, at)
+        else:
+            self.apps[key] = state = self.app(key)
+            evolve(state, fact, at)

@@ -1,0 +1,73 @@
+"""A rollout that has not started: it follows the configuration and keeps its targets prepared."""
+
+from towpath.model.facts import ApprovalsVoided, Fact, RolloutEnded, RolloutRedefined, TargetsOrdered
+from towpath.model.rollout import Leg, Rollout
+from towpath.model.state import AppState, ReleaseState
+from towpath.rules.definition import define
+from towpath.rules.gates.entry import Entry
+from towpath.rules.gates.table import ADMISSION, shut
+from towpath.rules.inspection import failure_in_preparing
+from towpath.rules.wording import listing
+from towpath.rules.world import World
+
+
+def keep_prepared(state: AppState, world: World) -> list[Fact]:
+    for rollout in state.open_rollouts():
+        if rollout.phase == "preparing" and (facts := _prepare(state, rollout, world)):
+            return facts
+    return []
+
+
+def _prepare(state: AppState, rollout: Rollout, world: World) -> list[Fact]:
+    entry = Entry.of(state, rollout, world)
+    if entry is None:
+        return [RolloutEnded.of(rollout, outcome="aborted", message="the environment has left the pipeline")]
+    if rollout.kind == "release":
+        definition = define(world.configuration, state.app, rollout.environment, rollout.clusters)
+        if definition != rollout.definition:
+            return [RolloutRedefined.of(rollout, definition=definition)]
+        if cause := _change_since_approval(entry, rollout):
+            return [ApprovalsVoided.of(rollout, cause=cause)]
+        if shut(ADMISSION, entry):
+            return []
+    is_idle = state.applying(rollout.environment) is None
+    stale = [
+        name
+        for name, leg in rollout.legs.items()
+        if _is_outdated(entry.release, leg) or (is_idle and _has_target_changed(state, rollout, leg))
+    ]
+    if stale:
+        epoch, sequence = world.configuration.epoch, state.last_sequence + 1
+        return [TargetsOrdered.of(rollout, action="prepare", targets=stale, epoch=epoch, sequence=sequence)]
+    return [ended] if (ended := failure_in_preparing(entry, rollout)) else []
+
+
+def _is_outdated(release: ReleaseState, leg: Leg) -> bool:
+    """It was never ordered, or it resolved for itself what has since been locked otherwise."""
+    if leg.prepare is None:
+        return True
+    locked_since = list(release.lock.items())[leg.prepare.pins_given :]
+    if leg.preparation is None:
+        # A failure may be about another commit or image than the one that was locked.
+        return leg.prepare.has_ended and bool(locked_since)
+    return any(leg.preparation.pins.get(key, entry.value) != entry.value for key, entry in locked_since)
+
+
+def _has_target_changed(state: AppState, rollout: Rollout, leg: Leg) -> bool:
+    there = state.environment(rollout.environment).targets.get(leg.target.name)
+    render = there.holds.render if there and there.holds else None
+    return leg.prepare is not None and leg.prepare.has_ended and leg.prepare.render_there != render
+
+
+def _change_since_approval(entry: Entry, rollout: Rollout) -> str | None:
+    approved = entry.visit.approved
+    if not entry.visit.approvals:
+        return None
+    if approved.keys() != rollout.legs.keys():
+        return f"the targets changed: {listing(sorted(approved.keys() ^ rollout.legs.keys()))}"
+    changed = [
+        name
+        for name, leg in rollout.legs.items()
+        if leg.preparation and approved[name] not in (None, leg.preparation.render)
+    ]
+    return f"what would be applied changed on {listing(changed)}" if changed else None

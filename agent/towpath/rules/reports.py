@@ -1,0 +1,68 @@
+"""Which statuses count: only for the promotion they name, from its own target, and never an older one."""
+
+from collections import Counter
+from datetime import datetime
+
+from towpath.model.facts import ChangesListed, Fact, LockExtended, TargetReported
+from towpath.model.promotion import promotion_id
+from towpath.model.rollout import Changes, Order
+from towpath.model.state import AppState
+from towpath.model.status import Report, Status
+from towpath.rules.world import World
+
+
+def take_status(state: AppState, status: Status, time_there: datetime, world: World) -> list[Fact]:
+    """The caller has checked that `status.cluster` signed it."""
+    target, report, mark = (
+        f"{status.cluster}/{status.namespace}",
+        status.report,
+        (status.boot, status.counter),
+    )
+    found = _order_awaiting(state, status.environment, target, status.promotion)
+    if found is None:
+        return []
+    version, order = found
+    is_news = mark > order.mark and (report != order.report or status.boot != order.mark[0])
+    if not is_news or not _fits(order, report):
+        return []
+    about = {"version": version, "environment": status.environment, "target": target, "promotion": order.id}
+    facts: list[Fact] = []
+    changes = None
+    if status.changes and (order.changes is None or order.phase != report.phase):
+        facts.append(ChangesListed(changes=status.changes, **about))
+        changes = Changes(
+            near=world.journal_offset, effects=Counter(change.effect for change in status.changes)
+        )
+    facts.append(TargetReported(mark=mark, time_there=time_there, report=report, changes=changes, **about))
+    if report.phase == "prepared" and report.preparation:
+        pins, locked = report.preparation.pins, state.releases[version].pins
+        new = {key: value for key, value in pins.items() if key not in locked}
+        # What a target found under another commit says nothing about this release.
+        if new and all(locked.get(key, value) == value for key, value in pins.items()):
+            facts.append(LockExtended(version=version, pins=new, by=status.cluster))
+    return facts
+
+
+def _order_awaiting(
+    state: AppState, environment: str, target: str, promotion: str
+) -> tuple[str, Order] | None:
+    there = state.environment(environment).targets.get(target)
+    if there and there.order.id == promotion:
+        return there.version, there.order
+    for rollout in state.open_rollouts(environment):
+        if leg := rollout.legs.get(target):
+            for order in [leg.prepare] if rollout.phase == "preparing" else leg.applies.values():
+                if order and order.id == promotion:
+                    return rollout.version, order
+    return None
+
+
+def _fits(order: Order, report: Report) -> bool:
+    if order.action == "prepare":
+        # The first result stands. Approvals and the lock rest on it.
+        return not order.has_ended and report.phase in ("preparing", "prepared", "failed")
+    if report.phase == "succeeded" and (order.action, order.stage) == ("apply", "target"):
+        return (
+            report.holds is not None and promotion_id(report.holds.epoch, report.holds.sequence) == order.id
+        )
+    return report.phase not in ("preparing", "prepared")

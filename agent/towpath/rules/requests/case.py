@@ -1,0 +1,81 @@
+from dataclasses import dataclass, field
+from typing import Any
+
+from towpath.model.documents import Pipeline
+from towpath.model.facts import Fact
+from towpath.model.requests import Answer
+from towpath.model.rollout import Signature
+from towpath.model.state import AppState, ReleaseState
+from towpath.model.validation import suggestion
+from towpath.rules.access import Principal, Refusal
+from towpath.rules.gates.entry import Entry
+from towpath.rules.world import World
+
+Decision = tuple[list[Fact], Answer]
+
+
+class NeedsRecall(Exception):
+    """Ask again with this archived release in `World.recalled`. Nothing has changed."""
+
+    def __init__(self, version: str, near: int) -> None:
+        super().__init__(version)
+        self.version, self.near = version, near
+
+
+def accept(facts: list[Fact], message: str, **fields: Any) -> Decision:
+    return facts, Answer(accepted=True, message=message, **fields)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One request's surroundings, with the look-ups that refuse it in so many words."""
+
+    state: AppState
+    principal: Principal
+    signature: Signature
+    world: World
+    revived: dict[str, ReleaseState] = field(default_factory=dict)
+    """Archived releases that come back into the state, if the request is accepted."""
+
+    @property
+    def pipeline(self) -> Pipeline:
+        pipelines = self.world.configuration.pipelines
+        if self.state.app not in pipelines:
+            raise Refusal(f"there is no pipeline {self.state.app}{suggestion(self.state.app, pipelines)}")
+        return pipelines[self.state.app]
+
+    def release(self, version: str) -> ReleaseState:
+        """For reading. To act on it, use `revive`."""
+        if found := self.state.releases.get(version) or self.world.recalled.get(version):
+            return found
+        if version in self.state.archived:
+            raise NeedsRecall(version, self.state.archived[version].near)
+        raise Refusal(
+            f"{self.pipeline.name} has no release {version}{suggestion(version, self.state.releases)}"
+        )
+
+    def revive(self, version: str) -> ReleaseState:
+        if version in self.state.archived:
+            self.revived[version] = self.release(version)
+        return self.release(version)
+
+    def require_environment(self, name: str) -> None:
+        environments = self.world.configuration.environments(self.pipeline.name)
+        if name not in environments:
+            raise Refusal(f"{self.state.app} has no environment {name}{suggestion(name, environments)}")
+
+    def entry(self, version: str, environment: str) -> Entry:
+        self.require_environment(environment)
+        rollout = self.state.rollout_of(version, environment)
+        return Entry(
+            self.state,
+            self.revive(version),
+            self.world.configuration.environments(self.state.app)[environment],
+            self.world,
+            rollout if rollout and rollout.is_open else None,
+        )
+
+    def require_clusters(self, wanted: list[str], known: set[str], environment: str) -> None:
+        for cluster in wanted:
+            if cluster not in known:
+                raise Refusal(f"{environment} has no active target in {cluster}{suggestion(cluster, known)}")

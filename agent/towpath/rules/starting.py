@@ -1,0 +1,147 @@
+"""Which of an environment's prepared rollouts starts, and what the others wait for."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+from towpath.model.facts import Fact, RolloutEnded, RolloutStarted, RolloutWaited
+from towpath.model.pipeline import count_of
+from towpath.model.rollout import Leg, Rollout, Wait
+from towpath.model.state import AppState
+from towpath.rules.gates.entry import Entry
+from towpath.rules.gates.table import ADMISSION, shut, shut_before_start
+from towpath.rules.wording import counted, listing
+from towpath.rules.world import World
+
+_MOST_ABSENCES = 10
+
+
+@dataclass(frozen=True)
+class Candidate:
+    entry: Entry
+    rollout: Rollout
+    usable: list[Leg]
+    """Prepared, and there to take an order."""
+    pending: list[Leg]
+    """Being prepared by an agent that is alive. Even a quorum waits for them: one may know of a fault."""
+    waits: list[Wait]
+
+    @classmethod
+    def of(cls, entry: Entry, rollout: Rollout) -> "Candidate":
+        world, legs = entry.world, rollout.legs.values()
+        usable = [leg for leg in legs if leg.preparation and not world.absence(leg.target)]
+        pending = [leg for leg in legs if not leg.preparation and not world.silence(leg.target.cluster)]
+        if rollout.kind == "release" and shut(ADMISSION, entry):
+            pending = []
+        absences = [absence for leg in legs if (absence := world.absence(leg.target))]
+        waits = shut_before_start(entry)
+        if len(legs) < rollout.needed:
+            cause = f"{rollout.environment} has {counted(len(legs), 'target')}, and needs {rollout.needed}"
+            remedy = "configure, label or resume a Cluster"
+            waits.append(Wait(gate="targets", cause=cause, remedy=remedy, needs_person=True))
+        elif len(legs) - len(absences) < rollout.needed:
+            waits += list(dict.fromkeys(absences))[:_MOST_ABSENCES]
+        return cls(entry, rollout, usable, pending, waits)
+
+    @property
+    def number(self) -> int:
+        return self.entry.release.release.number
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.waits and not self.pending
+
+    @property
+    def ready_since(self) -> datetime:
+        return max(leg.prepare.reported for leg in self.usable if leg.prepare and leg.prepare.reported)
+
+    @property
+    def is_struggling(self) -> bool:
+        return any(leg.prepare and leg.prepare.report and leg.prepare.report.retrying for leg in self.pending)
+
+
+def start_next(state: AppState, world: World) -> list[Fact]:
+    for environment in dict.fromkeys(one.environment for one in state.open_rollouts()):
+        candidates = [
+            Candidate.of(entry, rollout)
+            for rollout in state.open_rollouts(environment)
+            if rollout.phase == "preparing" and (entry := Entry.of(state, rollout, world))
+        ]
+        if facts := _start_one(state, candidates, state.applying(environment)):
+            return facts
+    return []
+
+
+def _start_one(state: AppState, candidates: list[Candidate], applying: Rollout | None) -> list[Fact]:
+    releases = sorted(
+        (one for one in candidates if one.rollout.kind == "release"), key=lambda one: one.number
+    )
+    first = _first_in_line([one for one in releases if not one.waits])
+    if first and first.is_ready and applying is None:
+        return [*_superseded_by(state, first), _started(first)]
+    if first and first.is_ready and applying and _interrupts(state, first, applying):
+        message = f"{first.rollout.version} interrupted it"
+        return [RolloutEnded.of(applying, outcome="superseded", message=message)]
+    for candidate in candidates:
+        if candidate.rollout.kind == "catch-up" and candidate.is_ready and applying is None:
+            return [_started(candidate)]
+        waits = [] if candidate.pending else candidate.waits or [_turn(applying, first)]
+        if waits != candidate.rollout.waits:
+            return [RolloutWaited.of(candidate.rollout, waits=waits)]
+    return []
+
+
+def _first_in_line(unblocked: list[Candidate]) -> Candidate | None:
+    """`unblocked` is oldest first."""
+    if not unblocked or unblocked[0].rollout.definition.policy.on_newer == "queue":
+        return next(iter(unblocked), None)
+    ready = [one for one in unblocked if one.is_ready]
+    if not ready:
+        return None
+    # A newer release that is nearly prepared is worth the wait, or an agent that starts late would deploy
+    # each release in turn. One that came after something was ready is not, or nothing might ever start.
+    cut_off = min(one.ready_since for one in ready)
+    nearly = [one for one in unblocked if one.rollout.opened <= cut_off and not one.is_struggling]
+    return max([*ready, *nearly], key=lambda one: one.number)
+
+
+def _interrupts(state: AppState, candidate: Candidate, applying: Rollout) -> bool:
+    return (
+        candidate.rollout.definition.policy.on_newer == "interrupt"
+        and applying.kind == "release"
+        and state.releases[applying.version].release.number < candidate.number
+    )
+
+
+def _turn(applying: Rollout | None, first: Candidate | None) -> Wait:
+    if applying:
+        what = "rollout" if applying.kind == "release" else applying.kind.replace("remove", "removal")
+        return Wait(gate="turn", cause=f"the {what} of {applying.version} is running")
+    return Wait(gate="turn", cause=f"{first.rollout.version if first else 'another release'} is ahead of it")
+
+
+def _superseded_by(state: AppState, winner: Candidate) -> list[Fact]:
+    return [
+        RolloutEnded.of(one, outcome="superseded", message=f"{winner.rollout.version} went in instead")
+        for one in state.open_rollouts(winner.rollout.environment)
+        if one.kind == "catch-up" or state.releases[one.version].release.number < winner.number
+    ]
+
+
+def _started(candidate: Candidate) -> RolloutStarted:
+    rollout, names = candidate.rollout, [leg.target.name for leg in candidate.usable]
+    reached = sorted(
+        {
+            0,
+            len(names),
+            *(min(count_of(one, len(names)), len(names)) for one in rollout.definition.policy.waves),
+        }
+    )
+    left_out = sorted(rollout.legs.keys() - names)
+    return RolloutStarted.of(
+        rollout,
+        epoch=candidate.entry.world.configuration.epoch,
+        waves=[names[begin:end] for begin, end in pairwise(reached)],
+        overridden=[wait.gate for wait in shut_before_start(replace(candidate.entry, may_override=False))],
+        notes=[f"{listing(left_out)} could not take part, and will catch up"] if left_out else [],
+    )

@@ -1,0 +1,17 @@
+"""Phrases that several rules put into messages."""
+
+from collections.abc import Iterable
+
+_MOST_NAMED = 6
+
+
+def listing(names: Iterable[str], last: str = "and") -> str:
+    """Short however many there are, so that a fleet's message stays a line."""
+    named = list(names)
+    if len(named) > _MOST_NAMED:
+        named = [*named[: _MOST_NAMED - 1], f"{len(named) - _MOST_NAMED + 1} more"]
+    return f"{', '.join(named[:-1])} {last} {named[-1]}" if len(named) > 1 else "".join(named)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,103 @@
+"""Everything that a decision needs from outside its app."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from towpath.model.promotion import Target
+from towpath.model.rollout import Wait
+from towpath.model.state import ReleaseState, TargetState
+from towpath.model.status import Heartbeat
+from towpath.rules.configuration import Configuration
+
+MISSED_HEARTBEATS = 3
+CLOCK_TOLERANCE = timedelta(minutes=5)
+# After a start, statuses that piled up are read before anything is called overdue.
+LISTENING_GRACE = timedelta(seconds=20)
+_SLACK = timedelta(seconds=5)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The last heartbeat of an agent or of the coordinators."""
+
+    heartbeat: Heartbeat
+    sent: datetime
+    """By the sender's clock."""
+    heard: datetime
+    """By ours."""
+
+    def is_recent(self, now: datetime) -> bool:
+        return now - self.heard <= self.heartbeat.interval * MISSED_HEARTBEATS + _SLACK
+
+
+@dataclass(frozen=True)
+class World:
+    now: datetime
+    configuration: Configuration
+    sightings: Mapping[str, Sighting] = field(default_factory=dict)
+    """By cluster."""
+    versions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Other apps' current versions, by app and environment."""
+    listening_since: datetime | None = None
+    journal_offset: int = 0
+    """What is decided now is written at or after it."""
+    recalled: Mapping[str, ReleaseState] = field(default_factory=dict)
+    """The archived releases that the request at hand needs."""
+
+    def silence(self, cluster: str) -> Wait | None:
+        """Why the cluster's last word cannot be relied on, if it cannot.
+
+        Clocks that disagree count, so that a jump of ours starts nothing: not when a freeze seems to have
+        ended, nor when a window seems to have opened.
+        """
+        sighting = self.sightings.get(cluster)
+        if sighting is None:
+            cause, remedy = "has never been heard from", "start it"
+        elif not sighting.is_recent(self.now):
+            cause, remedy = (
+                f"has been silent since {moment(sighting.heard)}",
+                "start it, or suspend the Cluster",
+            )
+        elif abs(sighting.heard - sighting.sent) > CLOCK_TOLERANCE:
+            cause, remedy = "has a clock that disagrees with the coordinator's", "set both clocks"
+        elif sighting.heartbeat.trouble:
+            cause, remedy = f"cannot see its cluster: {sighting.heartbeat.trouble}", "see its log"
+        else:
+            return None
+        return Wait(gate="targets", cause=f"the agent of {cluster} {cause}", remedy=remedy)
+
+    def absence(self, target: Target) -> Wait | None:
+        """Why the target would not begin an apply now, if it would not."""
+        if silence := self.silence(target.cluster):
+            return silence
+        for hold in self.sightings[target.cluster].heartbeat.holds:
+            if hold.namespace in (None, target.namespace):
+                return Wait(
+                    gate="hold",
+                    cause=f"{target.name if hold.namespace else target.cluster} is held by its operator"
+                    + (f": {hold.reason}" if hold.reason else ""),
+                    remedy="lift the hold in that cluster",
+                    needs_person=True,
+                )
+        return None
+
+    def is_overdue(self, deadline: datetime) -> bool:
+        """The slack lets the agent's own report, which knows the cause, arrive first."""
+        has_listened = self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
+        return has_listened and self.now > deadline + _SLACK
+
+    def has_stayed_healthy(self, target: TargetState, duration: timedelta) -> bool:
+        """Both clocks must say so, and the agent must have looked since it last started."""
+        sighting = self.sightings.get(target.target.cluster)
+        if not (sighting and target.healthy_since and target.healthy_since_there):
+            return False
+        return (
+            self.silence(target.target.cluster) is None
+            and sighting.heartbeat.boot == target.order.mark[0]
+            and min(self.now - target.healthy_since, sighting.sent - target.healthy_since_there) >= duration
+        )
