@@ -9,6 +9,9 @@ from towpath.model.base import Model, Name, Revision
 
 DEFAULT_SOURCE = "default"
 
+RendererName = Literal["plain", "kustomize", "helm", "template"]
+"""Each is a module of towpath.render.renderers."""
+
 
 def _without_password(url: str) -> str:
     if re.match(r"\w+://[^/@]*:[^/@]*@", url):
@@ -50,6 +53,8 @@ class HelmOptions(Model):
     release_name: str | None = None
     """By default the app's name."""
     chart: Chart | None = None
+    program: Literal["helm", "helm3"] = "helm"
+    """`helm3` for a chart that Helm 4 cannot render."""
     test: bool = False
     """Run the chart's test hooks as a check, once everything is healthy."""
 
@@ -59,7 +64,7 @@ class Source(Model):
     branch: Revision | None = None
     """What a release without `--commit` takes. By default the repository's default branch."""
     path: str = "."
-    renderer: Literal["plain", "kustomize", "helm", "template"] | None = None
+    renderer: RendererName | None = None
     """Detected from the folder unless it is set."""
     values_files: list[
         Annotated[

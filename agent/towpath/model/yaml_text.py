@@ -1,6 +1,8 @@
 """The one YAML and JSON reader, for documents, settings, manifests and values."""
 
 import codecs
+import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +19,7 @@ MAX_ALIASED_NODES = 200_000
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -46,6 +49,20 @@ def decode_text(content: bytes, file: str) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{file}:{line}: not valid text; save the file as UTF-8") from None
+
+
+def as_utf8(content: bytes) -> bytes:
+    """For programs that know no byte order mark. What is not text stays as it is."""
+    try:
+        return decode_text(content, "").encode()
+    except InputError:
+        return content
+
+
+def write_yaml(data: Any) -> bytes:
+    """JSON, in which no text can pass for another type, with only the escapes that YAML has too."""
+    text = json.dumps(data, ensure_ascii=False)
+    return _NOT_RAW_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
 def read_yaml(

@@ -1,8 +1,22 @@
 from datetime import timedelta
 
+from pydantic import Field
+
 from towpath.model.base import Duration, Model
+from towpath.runtime.settings.base import SettingsPath
+from towpath.runtime.settings.git import Login
 
 
 class RenderSettings(Model):
     timeout: Duration = timedelta(minutes=2)
     """The longest that a renderer's program may run."""
+    age_key_file: SettingsPath | None = None
+    """For SOPS. Its own variables, like `SOPS_AGE_KEY` or a cloud's credentials, work too."""
+    downloads: list[str] = Field(default_factory=lambda: ["*"])
+    """Where charts and the files that a kustomization names by URL may come from."""
+    logins: list[Login] = Field(default_factory=list)
+    """For those places. An OCI registry without one is read with the Docker configuration."""
+    mirrors: dict[str, str] = Field(default_factory=dict)
+    """The start of such a URL, and what to put in its place."""
+    cache_megabytes: int = Field(default=512, ge=0)
+    """Above this, the downloads that were used longest ago are dropped."""

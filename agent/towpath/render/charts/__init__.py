@@ -1,0 +1,1 @@
+"""What the Helm renderer is made of."""

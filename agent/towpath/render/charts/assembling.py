@@ -1,0 +1,126 @@
+"""A chart with all its dependencies, in a folder that holds no link and needs no network."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import Any
+
+import semantic_version
+
+from towpath.model.errors import InputError
+from towpath.model.yaml_text import as_utf8, write_yaml
+from towpath.render.charts.archives import (
+    MAX_CHART_BYTES,
+    MAX_NESTING,
+    ChartFiles,
+    description,
+    subchart_names,
+    unpack,
+)
+from towpath.render.charts.pulling import locked_chart
+from towpath.render.charts.values import parse_values
+from towpath.render.job import Job
+from towpath.render.repository import RepoPath
+from towpath.render.sops import encrypted_form
+
+
+async def assemble(job: Job, chart: RepoPath, depth: int = 0) -> ChartFiles:
+    if depth > MAX_NESTING:
+        raise InputError(
+            f"{chart}: its dependencies lead back to it, or are nested more than {MAX_NESTING} deep"
+        )
+    if chart.is_file():
+        return unpack(chart.read(), str(chart))
+    (chart / "Chart.yaml").must_exist()
+    files = await asyncio.to_thread(_read_folder, chart)
+    for path in list(files):
+        if vendored := re.fullmatch(r"(charts/[^/_.][^/]*)/Chart\.yaml", path):
+            files |= _below(vendored[1], await assemble(job, chart / vendored[1], depth + 1))
+    present = subchart_names(files, str(chart))
+    added = set()
+    for index, dependency in enumerate(_dependencies(files, chart, "Chart.yaml", "requirements.yaml")):
+        if dependency["name"] in present:
+            continue
+        subchart = await _fetch(job, chart, files, dependency, depth)
+        identity = (dependency["name"], str(description(subchart, "Chart.yaml", str(chart)).get("version")))
+        if identity not in added:
+            added.add(identity)
+            files |= _below(f"charts/dependency-{index}", subchart)
+    return files
+
+
+def write_chart(files: ChartFiles, folder: Path) -> None:
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+def _read_folder(chart: RepoPath) -> ChartFiles:
+    files: ChartFiles = {}
+    size = 0
+    for file in chart.walk():
+        path = file.path.relative_to(chart.path).as_posix()
+        if file.is_file():
+            files[path] = as_utf8(file.read()) if path.startswith(("templates/", "crds/")) else file.read()
+            size += len(files[path])
+        if size > MAX_CHART_BYTES:
+            raise InputError(f"{chart}: holds more than {MAX_CHART_BYTES // 2**20} MiB")
+    if defaults := as_utf8(files.get("values.yaml", b"")):
+        # Encrypted defaults reach Helm as the first layer of values, never as a file.
+        encrypted = encrypted_form(defaults.decode(errors="replace"), "values.yaml")
+        files["values.yaml"] = write_yaml({} if encrypted else parse_values(defaults, f"{chart}/values.yaml"))
+    return files
+
+
+async def _fetch(
+    job: Job, chart: RepoPath, files: ChartFiles, dependency: dict[str, str], depth: int
+) -> ChartFiles:
+    name, repo, version = dependency["name"], dependency["repository"], dependency["version"]
+    if repo.startswith("file://"):
+        return await assemble(job, (chart / repo.removeprefix("file://")).must_exist(), depth + 1)
+    if not repo:
+        raise InputError(f"{chart}: dependency {name} names no repository, and is not in charts/")
+    if repo.startswith(("@", "alias:")):
+        raise InputError(
+            f"{chart}: dependency {name}: {repo} is a name that only its author's Helm knows; give the URL"
+        )
+    locked = [
+        entry["version"]
+        for entry in _dependencies(files, chart, "Chart.lock", "requirements.lock")
+        if (entry["name"], entry["repository"]) == (name, repo)
+    ]
+    fitting = [each for each in locked if _satisfies(each, version)]
+    if locked and not fitting:
+        raise InputError(
+            f"{chart}: Chart.lock has {name} {locked[0]}, but Chart.yaml asks for {version}; "
+            "run `helm dependency update`"
+        )
+    return unpack(await locked_chart(job, repo, name, fitting[0] if fitting else version), name)
+
+
+def _dependencies(files: ChartFiles, chart: RepoPath, *names: str) -> list[dict[str, str]]:
+    entries: list[Any] = []
+    for name in names:
+        listed = description(files, name, str(chart)).get("dependencies") or []
+        if not isinstance(listed, list) or not all(
+            isinstance(each, dict) and each.get("name") for each in listed
+        ):
+            raise InputError(f"{chart}/{name}: dependencies should be a list, each with a name")
+        entries += listed
+    return [
+        {field: str(entry.get(field) or "") for field in ("name", "repository", "version")}
+        for entry in entries
+    ]
+
+
+def _satisfies(version: str, constraint: str) -> bool:
+    """Helm's ranges are npm's with looser punctuation. One that we cannot read leaves the lock the last word."""
+    strict = re.sub(r"(?<=[<>=~^])\s+|\bv(?=\d)", "", " ".join(constraint.replace(",", " ").split()))
+    try:
+        return semantic_version.Version.coerce(version.removeprefix("v")) in semantic_version.NpmSpec(strict)
+    except ValueError:
+        return True
+
+
+def _below(folder: str, files: ChartFiles) -> ChartFiles:
+    return {f"{folder}/{path}": content for path, content in files.items()}

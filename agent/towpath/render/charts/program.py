@@ -1,0 +1,26 @@
+"""Helm, with none of the plugins, repositories or cluster settings of whoever started the process."""
+
+import os
+import re
+from pathlib import Path
+
+from towpath.render.job import Job
+from towpath.runtime.subprocesses import Finished
+
+UNREACHABLE = re.compile(
+    r"dial tcp|connection (refused|reset)|timeout|deadline exceeded|cluster unreachable|unexpected EOF|\": EOF"
+    r"|unable to handle the request|(: |code )(429|50[0234])\b|[Tt]oo ?[Mm]any ?[Rr]equests"
+)
+
+
+def home(job: Job) -> Path:
+    return job.scratch / "helm"
+
+
+async def run_helm(job: Job, *arguments: str | Path, stdin: bytes = b"") -> Finished:
+    isolated = {name: None for name in os.environ if name.startswith("HELM_")} | {
+        "KUBECONFIG": os.devnull,
+        **{f"HELM_{part.upper()}_HOME": str(home(job) / part) for part in ("cache", "config", "data")},
+    }
+    program = job.source.helm.program if job.source.helm else "helm"
+    return await job.run(program, *arguments, stdin=stdin, env=isolated)

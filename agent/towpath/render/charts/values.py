@@ -1,0 +1,90 @@
+"""The values of one target, from the first file to the last word."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from towpath.model.errors import InputError
+from towpath.model.interpolation import merge_values
+from towpath.model.scalars import kubernetes_scalar
+from towpath.render.job import Job
+from towpath.render.repository import RepoPath
+from towpath.render.sops import read_plaintext
+from towpath.render.versions import read_keeping_versions
+
+# Helm reads every number in a file as a float, and prints floats from here on like 7.31245e+06.
+_FIRST_GARBLED_INTEGER = 1_000_000
+_VERSION_KEY = re.compile(
+    r"(^|[-_.])(?i:tag|version|revision|commit|sha)s?$|(Tag|Version|Revision|Commit|Sha|SHA)s?$"
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    values: dict[str, Any]
+    encrypted: bool = False
+
+
+async def read_layers(job: Job, *, chart_is_here: bool) -> list[Layer]:
+    layers = []
+    for file in [*_by_convention(job), *job.listed_values_files()]:
+        values = parse_values(await read_plaintext(job, file), str(file))
+        encrypted = str(file) in job.decrypted
+        job.files.append(str(file))
+        # Helm reads a chart's own defaults itself, and treats a null in them differently.
+        if layers or encrypted or not chart_is_here or file != job.path / "values.yaml":
+            layers.append(Layer(values, encrypted))
+    return [*layers, Layer(job.request.values)]
+
+
+def parse_values(content: bytes, file: str) -> dict[str, Any]:
+    documents = read_keeping_versions(content, file, _is_garbled_version)
+    if not all(isinstance(document, dict) for document in documents):
+        raise InputError(f"{file}: values should be a mapping")
+    return merge_values(*documents)
+
+
+def integer_flags(value: Any, path: str = "") -> Iterator[str]:
+    """`--set` is the only way to give Helm a large whole number that it prints as one."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key:
+                yield from integer_flags(item, path + "." * bool(path) + re.sub(r"(\W)", r"\\\1", key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from integer_flags(item, f"{path}[{index}]")
+    elif isinstance(value, int) and _FIRST_GARBLED_INTEGER <= abs(value) < 2**63:
+        yield f"--set={path}={value}"
+
+
+def _is_garbled_version(key: str, text: str) -> bool:
+    number = kubernetes_scalar(text)
+    survives = (
+        isinstance(number, int | float) and str(number) == text and abs(number) < _FIRST_GARBLED_INTEGER
+    )
+    return not survives and _VERSION_KEY.search(key) is not None
+
+
+def _by_convention(job: Job) -> list[RepoPath]:
+    request = job.request
+    present = {entry.name.lower(): entry for entry in job.path.entries()}
+
+    def named(*scopes: str) -> list[RepoPath]:
+        names = [
+            f"{stem}{separator + scope if scope else ''}{suffix}"
+            for scope in scopes
+            for stem in ("values", "secrets")
+            for separator in ".-"
+            for suffix in (".yaml", ".yml")
+        ]
+        return list(dict.fromkeys(present[name] for name in names if name in present))
+
+    environment, cluster = request.environment, request.cluster
+    files = named("", environment, request.namespace, f"cluster-{cluster}", f"{environment}.{cluster}")
+    # A cluster called prod may host staging too, which must not get production's values.
+    for unread in set(named(cluster)) - {*files, *job.listed_values_files()}:
+        job.notes.append(
+            f"{unread}: not read; if it is for the cluster, call it values.cluster-{cluster}.yaml"
+        )
+    return files

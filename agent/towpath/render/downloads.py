@@ -1,0 +1,119 @@
+"""Content from outside Git. It is locked by its hash and cached under it, so a locked one needs no server."""
+
+import asyncio
+import base64
+import re
+import ssl
+import uuid
+from urllib.parse import urljoin
+
+import aiohttp
+
+from towpath.model.base import content_hash
+from towpath.model.errors import InputError, PermanentError, TemporaryError
+from towpath.render.job import Job
+from towpath.render.repository import MAX_FILE_BYTES
+from towpath.sources.access import read_password
+from towpath.sources.disk import in_use, trim
+from towpath.sources.urls import first_match, matches, without_login
+
+MAX_REDIRECTS = 5
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{content_hash(content)}"
+
+
+def check_allowed(job: Job, url: str) -> None:
+    if without_login(url) != url:
+        raise InputError(f"{without_login(url)}: holds a password; give it to the agent in `render.logins`")
+    if not any(matches(pattern, url) for pattern in job.settings.downloads):
+        raise PermanentError(f"{url}: this agent's `render.downloads` does not allow it")
+
+
+def mirrored(job: Job, url: str) -> str:
+    for start in sorted(job.settings.mirrors, key=len, reverse=True):
+        if f"{url}/".startswith(start.rstrip("/") + "/"):
+            return job.settings.mirrors[start].rstrip("/") + url.removeprefix(start.rstrip("/"))
+    return url
+
+
+async def recall(job: Job, digest: str) -> bytes | None:
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+        raise PermanentError(f"the release's lock holds {digest!r}, which is not a digest")
+    folder = job.cache / "downloads" / digest.removeprefix("sha256:")
+    async with in_use(folder):
+        content = (folder / "content").read_bytes() if (folder / "content").exists() else b""
+    return content if digest_of(content) == digest else None
+
+
+async def remember(job: Job, content: bytes) -> None:
+    folder = job.cache / "downloads" / content_hash(content)
+    async with in_use(folder):
+        unfinished = folder / uuid.uuid4().hex
+        unfinished.write_bytes(content)
+        unfinished.replace(folder / "content")
+        await asyncio.to_thread(trim, folder.parent, job.settings.cache_megabytes)
+
+
+async def locked_file(job: Job, url: str) -> bytes:
+    check_allowed(job, url)
+    key = f"file:{url}"
+    pinned = job.pinned(key)
+    content = await recall(job, pinned) if pinned else None
+    if content is None:
+        content = await _download(job, mirrored(job, url))
+        if pinned and digest_of(content) != pinned:
+            raise PermanentError(f"{url}: has changed since this release locked it; make a new release")
+        await remember(job, content)
+    job.pins[key] = digest_of(content)
+    return content
+
+
+async def _download(job: Job, url: str) -> bytes:
+    timeout = aiohttp.ClientTimeout(total=job.settings.timeout.total_seconds(), connect=10)
+    try:
+        async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
+            for _ in range(MAX_REDIRECTS):
+                async with await _get(job, session, url) as response:
+                    if response.status not in (301, 302, 303, 307, 308):
+                        return await _body(url, response)
+                    url = urljoin(url, response.headers.get("Location", ""))
+                    check_allowed(job, url)
+    except aiohttp.ClientConnectorCertificateError:
+        raise PermanentError(
+            f"{url}: its certificate is not trusted; see `caFile` in `render.logins`"
+        ) from None
+    except ValueError:
+        raise InputError(f"{url}: not a URL") from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise TemporaryError(f"{url}: cannot download: {str(error) or 'no answer in time'}") from None
+    raise PermanentError(f"{url}: more than {MAX_REDIRECTS} redirects")
+
+
+async def _get(job: Job, session: aiohttp.ClientSession, url: str) -> aiohttp.ClientResponse:
+    login = first_match(job.settings.logins, url)
+    headers = {"Authorization": f"Basic {basic}"} if (basic := basic_login(job, url)) else {}
+    trusted = ssl.create_default_context(cafile=login.ca_file) if login and login.ca_file else True
+    return await session.get(url, headers=headers, ssl=trusted, allow_redirects=False)
+
+
+def basic_login(job: Job, url: str) -> str | None:
+    login = first_match(job.settings.logins, url)
+    if not login or not login.password_file:
+        return None
+    return base64.b64encode(f"{login.username}:{read_password(login.password_file)}".encode()).decode()
+
+
+async def _body(url: str, response: aiohttp.ClientResponse) -> bytes:
+    if response.status != 200:
+        failure = (
+            TemporaryError if response.status in (408, 429) or response.status >= 500 else PermanentError
+        )
+        raise failure(f"{url}: the server answered {response.status} {response.reason}")
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > MAX_FILE_BYTES:
+            raise PermanentError(f"{url}: larger than {MAX_FILE_BYTES // 2**20} MiB")
+    return bytes(content)

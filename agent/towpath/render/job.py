@@ -1,0 +1,76 @@
+"""One render in progress: what every renderer is given, and where it records what it used."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from towpath.model.errors import InputError
+from towpath.model.release import Pins
+from towpath.model.source import Source
+from towpath.render.repository import RepoPath
+from towpath.render.request import RenderRequest
+from towpath.runtime.programs import find_program
+from towpath.runtime.settings.render import RenderSettings
+from towpath.runtime.subprocesses import Finished, run_program
+
+
+@dataclass
+class Job:
+    request: RenderRequest
+    settings: RenderSettings
+    cache: Path
+    scratch: Path
+    """Private, in memory where the system allows, and gone when the render ends."""
+    cleanup: contextlib.AsyncExitStack
+    files: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    pins: Pins = field(default_factory=dict)
+    generated: dict[str, str] = field(default_factory=dict)
+    decrypted: set[str] = field(default_factory=set)
+    """The files that SOPS opened."""
+
+    @property
+    def source(self) -> Source:
+        return self.request.sources[self.request.source]
+
+    @property
+    def path(self) -> RepoPath:
+        return self.path_of(self.request.source)
+
+    def path_of(self, source: str) -> RepoPath:
+        root = RepoPath.root_of(
+            self.request.checkouts[source], origin="" if source == self.request.source else f"{source}:"
+        )
+        return (root / self.request.sources[source].path.lstrip("/")).must_exist()
+
+    def listed_values_files(self) -> list[RepoPath]:
+        places = [
+            (self.path_of(file.source or self.request.source), file) for file in self.source.values_files
+        ]
+        return [((at if at.is_folder() else at.parent) / file.path).must_exist() for at, file in places]
+
+    def refuse_values_files(self, what: str) -> None:
+        if self.source.values_files:
+            raise InputError(f"{self.path}: is {what}, so nothing would read the source's `valuesFiles`")
+
+    def pinned(self, key: str) -> str | None:
+        return self.pins.get(key) or self.request.pins.get(key)
+
+    async def run(
+        self,
+        program: str,
+        *arguments: str | Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str | None] | None = None,
+    ) -> Finished:
+        """`env` changes ours. None removes a variable."""
+        variables = {**os.environ, "TMPDIR": str(self.scratch), **(env or {})}
+        return await run_program(
+            [find_program(program), *arguments],
+            timeout=self.settings.timeout.total_seconds(),
+            stdin=stdin,
+            cwd=self.scratch,
+            env={name: value for name, value in variables.items() if value is not None},
+        )

@@ -1,0 +1,1 @@
+"""What the Kustomize renderer is made of."""

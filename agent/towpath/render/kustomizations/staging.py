@@ -1,0 +1,209 @@
+"""Copies what a kustomization refers to into a folder of its own, for Kustomize to build.
+
+Kustomize would follow any path or URL. Here each is checked, locked or decrypted on the way, and the
+kustomizations are written out again, so that it reads exactly what was checked.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from towpath.model.base import content_hash
+from towpath.model.errors import InputError
+from towpath.model.yaml_text import as_utf8, read_yaml, write_yaml
+from towpath.render.downloads import locked_file
+from towpath.render.job import Job
+from towpath.render.kustomizations.remotes import check_out, is_remote, is_remote_file, is_web_address
+from towpath.render.repository import RepoPath
+from towpath.render.sops import read_plaintext
+from towpath.render.versions import read_keeping_versions
+
+FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+MAX_DEPTH = 40
+
+Rewrite = Callable[[str], Awaitable[str]]
+
+# Where kustomizations and the built-in plugins name files. Go matches field names in any case.
+_FOLDER_OR_FILE = ("resources", "bases", "components")
+_PLUGINS = ("generators", "transformers", "validators")
+_FILES = (
+    "crds",
+    "configurations",
+    "openapi.path",
+    "patches.path",
+    "patchesjson6902.path",
+    "replacements.path",
+)
+_PLUGIN_FILES = ("path", "paths", "replacements.path", "targetfilepath")
+_HELM_FIELDS = ("helmcharts", "helmchartinflationgenerator")
+_KIND = re.compile(r"""\bkind"?: "?(\w+)""")
+
+
+def kustomization_in(folder: RepoPath) -> RepoPath | None:
+    found = [entry for entry in folder.entries() if entry.name in FILE_NAMES]
+    if len(found) > 1:
+        raise InputError(f"{folder}: holds both {found[0].name} and {found[1].name}; keep one")
+    return found[0] if found else None
+
+
+class Stage:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._roots: dict[Path, Path] = {}
+        self._origins: dict[Path, str] = {}
+        self._done: set[RepoPath] = set()
+        self._trail: list[RepoPath] = []
+        self.files: list[Path] = []
+        self.encrypted_kinds: set[str] = set()
+
+    def unstaged(self, message: str) -> str:
+        """With paths as the repository has them."""
+        for root, origin in self._origins.items():
+            message = message.replace(f"{root}/", origin).replace(str(root), origin or ".")
+        return message
+
+    async def add_folder(self, folder: RepoPath) -> Path:
+        folder = folder.must_exist().resolved()
+        if folder in self._trail or len(self._trail) > MAX_DEPTH:
+            raise InputError(f"{folder}: its bases lead back to it, by way of {self._trail[-1]}")
+        if folder not in self._done:
+            file, kustomization = self._read_kustomization(folder)
+            self._trail.append(folder)
+            await self._rewrite_kustomization(file, kustomization)
+            self._done.add(self._trail.pop())
+            self._write(self._place(file), write_yaml(kustomization))
+        return self._place(folder)
+
+    def _read_kustomization(self, folder: RepoPath) -> tuple[RepoPath, dict[str, Any]]:
+        if (file := kustomization_in(folder)) is None:
+            raise InputError(f"{folder}: holds no kustomization.yaml")
+        self._job.files.append(str(file))
+        documents = read_keeping_versions(file.read(), str(file), lambda key, _: key == "newTag")
+        if not documents or not isinstance(documents[0], dict):
+            raise InputError(f"{file}: is empty, or not a mapping")
+        return file, documents[0]
+
+    async def _rewrite_kustomization(self, file: RepoPath, kustomization: dict[str, Any]) -> None:
+        folder = file.parent
+        if any(value for key, value in kustomization.items() if key.casefold() in _HELM_FIELDS):
+            raise InputError(
+                f"{file}: helmCharts would have Kustomize run a program; "
+                "make the chart a source with `helm.chart`, and give it a deploy step of its own"
+            )
+        for fields, add in (
+            (_FOLDER_OR_FILE, self._add_resource),
+            (_PLUGINS, self._add_plugins),
+            ((*_FILES, "patchesstrategicmerge"), self._add_file_unless_inline),
+        ):
+            for field in fields:
+                await _rewrite(kustomization, field, functools.partial(add, folder))
+        for generator, secret in (("secretgenerator.", True), ("configmapgenerator.", False)):
+            await self._rewrite_generator(folder, kustomization, generator, secret)
+
+    async def _rewrite_generator(self, folder: RepoPath, data: Any, prefix: str, secret: bool) -> None:
+        async def add_keyed(entry: str) -> str:
+            key, _, reference = entry.partition("=") if "=" in entry else (entry.rsplit("/")[-1], "", entry)
+            return f"{key}={await self._add_file(folder, reference, decrypt=secret, verbatim=True)}"
+
+        await _rewrite(data, f"{prefix}files", add_keyed)
+        for field in ("envs", "env"):
+            await _rewrite(data, prefix + field, functools.partial(self._add_file, folder, decrypt=secret))
+
+    async def _add_resource(self, folder: RepoPath, reference: str) -> str:
+        if is_remote_file(reference) or not (is_remote(reference) or (folder / reference).is_folder()):
+            return await self._add_file(folder, reference)
+        base = await check_out(self._job, reference) if is_remote(reference) else folder / reference
+        return _from(self._place(folder), await self.add_folder(base))
+
+    async def _add_file_unless_inline(self, folder: RepoPath, entry: str) -> str:
+        if "\n" in entry or entry.lstrip().startswith("{"):
+            # Kustomize takes for a path whatever it cannot parse, and a line break is in no URL.
+            return f"{entry}\n"
+        return await self._add_file(folder, entry)
+
+    async def _add_file(
+        self, folder: RepoPath, reference: str, *, decrypt: bool = True, verbatim: bool = False
+    ) -> str:
+        if is_web_address(reference):
+            content = await locked_file(self._job, reference)
+            place = self._place(folder) / f"download-{content_hash(content)[:16]}"
+        else:
+            file = folder / reference
+            content = await read_plaintext(self._job, file) if decrypt else file.read()
+            place = self._place(file)
+            if str(file) in self._job.decrypted:
+                self.encrypted_kinds.update(_KIND.findall(content.decode(errors="replace")))
+        self._write(place, content if verbatim else as_utf8(content))
+        return _from(self._place(folder), place)
+
+    async def _add_plugins(self, folder: RepoPath, entry: str) -> str:
+        plugins = await self._read_plugins(folder, entry, depth=0)
+        for plugin in plugins:
+            kind = plugin.get("kind") if isinstance(plugin, dict) else None
+            if not kind or plugin.get("apiVersion") != "builtin" or kind == "HelmChartInflationGenerator":
+                advice = (
+                    "list the encrypted files under `resources`" if kind == "ksops" else "commit its output"
+                )
+                raise InputError(
+                    f"{folder}: the plugin {kind} would run a program, which is refused; {advice}"
+                )
+            for field in _PLUGIN_FILES:
+                await _rewrite(plugin, field, functools.partial(self._add_file_unless_inline, folder))
+            await self._rewrite_generator(folder, plugin, "", secret=kind == "SecretGenerator")
+        content = b"\n---\n".join(map(write_yaml, plugins))
+        place = self._place(folder) / f"plugins-{content_hash(content)[:16]}.yaml"
+        self._write(place, content)
+        return _from(self._place(folder), place)
+
+    async def _read_plugins(self, folder: RepoPath, entry: str, depth: int) -> list[Any]:
+        if "\n" in entry or entry.lstrip().startswith("{"):
+            return [document.data for document in read_yaml(entry.encode(), f"{folder}: inline plugin")]
+        if is_remote_file(entry):
+            return [document.data for document in read_yaml(await locked_file(self._job, entry), entry)]
+        place = await check_out(self._job, entry) if is_remote(entry) else folder / entry
+        if not place.is_folder():
+            return [
+                document.data for document in read_yaml(await read_plaintext(self._job, place), str(place))
+            ]
+        file, kustomization = self._read_kustomization(place)
+        entries = kustomization.get("resources")
+        # A patch could change a plugin's paths after we have checked them.
+        only_lists = kustomization.keys() <= {"apiVersion", "kind", "metadata", "resources"}
+        if not only_lists or not isinstance(entries, list) or depth > MAX_DEPTH:
+            raise InputError(f"{file}: a folder of transformers or generators may only list `resources`")
+        return [
+            plugin for each in entries for plugin in await self._read_plugins(place, str(each), depth + 1)
+        ]
+
+    def _place(self, path: RepoPath) -> Path:
+        if path.root not in self._roots:
+            self._roots[path.root] = self._job.scratch / f"repository-{len(self._roots):03}"
+            self._origins[self._roots[path.root]] = path.origin
+        return self._roots[path.root] / path.relative
+
+    def _write(self, place: Path, content: bytes) -> None:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(content)
+        self.files.append(place)
+
+
+def _from(folder: Path, place: Path) -> str:
+    """With a leading `./`, so that Kustomize can take it for nothing but a path."""
+    return f"./{os.path.relpath(place, folder)}"
+
+
+async def _rewrite(data: Any, field: str, change: Rewrite) -> Any:
+    """Changes, in place, each text at a dotted field. Lists on the way are entered."""
+    if isinstance(data, list):
+        data[:] = [await _rewrite(item, field, change) for item in data]
+    elif isinstance(data, dict) and field:
+        head, _, rest = field.partition(".")
+        for key in data:
+            if key.casefold() == head:
+                data[key] = await _rewrite(data[key], rest, change)
+    elif isinstance(data, str) and data and not field:
+        return await change(data)
+    return data

@@ -1,0 +1,56 @@
+"""From parsed documents to objects that Kubernetes could accept."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from towpath.model.base import KubeObject
+from towpath.model.errors import InputError
+from towpath.model.manifest import Manifest
+
+
+def manifests_in(data: Any, place: str, *, encrypted: bool = False) -> list[Manifest]:
+    return [Manifest(found, place, encrypted) for found in _objects(data, place)]
+
+
+def _objects(data: Any, place: str) -> Iterator[KubeObject]:
+    if not isinstance(data, dict):
+        raise InputError(f"{place}: not a Kubernetes object: it should be a mapping with apiVersion and kind")
+    for required in ("apiVersion", "kind"):
+        if not data.get(required) or not isinstance(data[required], str):
+            raise InputError(f"{place}: not a Kubernetes object: it has no {required}")
+    metadata = data["metadata"] if isinstance(data.get("metadata"), dict) else {}
+    if _is_list(data, metadata):
+        yield from _items(data, place)
+        return
+    if not metadata.get("name") and not metadata.get("generateName"):
+        raise InputError(f"{place}: {data['kind']} has no metadata.name")
+    for field in ("name", "generateName", "namespace"):
+        if not isinstance(metadata.get(field), str | None):
+            raise InputError(f"{place}: {data['kind']}: metadata.{field} should be text; put it in quotes")
+    for field in ("labels", "annotations"):
+        if not isinstance(metadata.get(field), dict | None):
+            raise InputError(f"{place}: {data['kind']}: metadata.{field} should be a mapping")
+    yield data
+
+
+def _is_list(data: KubeObject, metadata: dict[str, Any]) -> bool:
+    """A custom kind may end in `List` too, and even have `items`; but it has a name, and they no metadata."""
+    if not data["kind"].endswith("List"):
+        return False
+    if data["kind"] == "List" or not (metadata.get("name") or metadata.get("generateName")):
+        return data["kind"] == "List" or "items" in data
+    items = data.get("items")
+    return (
+        bool(items)
+        and isinstance(items, list)
+        and all(isinstance(i, dict) and "metadata" in i for i in items)
+    )
+
+
+def _items(data: KubeObject, place: str) -> Iterator[KubeObject]:
+    items = data.get("items") or []
+    if not isinstance(items, list):
+        raise InputError(f"{place}: {data['kind']}: items should be a list")
+    implied = {"apiVersion": data["apiVersion"], "kind": data["kind"].removesuffix("List")}
+    for index, item in enumerate(items):
+        yield from _objects(implied | item if isinstance(item, dict) else item, f"{place}: items[{index}]")

@@ -1,0 +1,1 @@
+"""One module per name in `RendererName`, each with `evidence` and `render`."""

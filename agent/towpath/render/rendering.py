@@ -1,0 +1,81 @@
+"""Files in, objects out, whichever tool the folder was written for."""
+
+import asyncio
+import contextlib
+import importlib
+import os
+from pathlib import Path
+from typing import Protocol, cast, get_args
+
+from towpath.model.errors import InputError, TemporaryError, TowpathError
+from towpath.model.manifest import Manifest
+from towpath.model.source import RendererName, Source
+from towpath.model.validation import suggestion
+from towpath.render.job import Job
+from towpath.render.request import LiveTarget, Rendered, RenderRequest
+from towpath.runtime.settings.render import RenderSettings
+from towpath.sources.disk import scratch_folder
+
+__all__ = ["LiveTarget", "RenderRequest", "Rendered", "render", "sources_needed"]
+
+
+class Renderer(Protocol):
+    """A module of towpath.render.renderers."""
+
+    def evidence(self, job: Job) -> str | None:
+        """What shows that the folder is meant for this renderer."""
+
+    async def render(self, job: Job) -> list[Manifest]: ...
+
+
+def sources_needed(name: str, sources: dict[str, Source]) -> set[str]:
+    needed = {name}
+    if source := sources.get(name):
+        needed.update(file.source for file in source.values_files if file.source)
+        if source.helm and source.helm.chart and source.helm.chart.source:
+            needed.add(source.helm.chart.source)
+    for unknown in sorted(needed - sources.keys()):
+        raise InputError(f"there is no source {unknown}{suggestion(unknown, sources)}")
+    return needed
+
+
+async def render(request: RenderRequest, settings: RenderSettings, cache: Path) -> Rendered:
+    sources_needed(request.source, request.sources)
+    try:
+        async with contextlib.AsyncExitStack() as cleanup:
+            scratch = await cleanup.enter_async_context(scratch_folder(_scratch_parent(cache)))
+            job = Job(request, settings, cache.absolute(), scratch, cleanup)
+            name = job.source.renderer or await asyncio.to_thread(_detect, job)
+            manifests = await _renderer(name).render(job)
+            if not manifests:
+                raise InputError("; ".join([f"{job.path}: renders no objects", *job.notes]))
+    except TowpathError as error:
+        raise type(error)(request.redactor.scrub(str(error))) from None
+    except OSError as error:
+        raise TemporaryError(f"cannot render: {error}") from None
+    for manifest in manifests:
+        request.redactor.add_if_secret(manifest.object)
+    notes = [request.redactor.scrub(note) for note in dict.fromkeys(job.notes)]
+    return Rendered(manifests, list(dict.fromkeys(job.files)), notes, job.pins, job.generated)
+
+
+def _renderer(name: str) -> Renderer:
+    return cast(Renderer, importlib.import_module(f"towpath.render.renderers.{name}"))
+
+
+def _detect(job: Job) -> str:
+    found = {name: sign for name in get_args(RendererName) if (sign := _renderer(name).evidence(job))}
+    if len(found) > 1:
+        readings = " or ".join(f"{name} ({sign})" for name, sign in found.items())
+        raise InputError(f"{job.path}: could be {readings}; set the source's `renderer`")
+    return next(iter(found), "plain")
+
+
+def _scratch_parent(cache: Path) -> Path:
+    """In memory where possible, because Kustomize can only be given decrypted values as files."""
+    in_memory = Path(f"/dev/shm/towpath-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        in_memory.mkdir(mode=0o700, exist_ok=True)
+        if in_memory.lstat().st_uid == os.getuid() and not in_memory.is_symlink():
+            return in_memory
+    return cache / "scratch"

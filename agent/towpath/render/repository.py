@@ -1,0 +1,109 @@
+"""The only way to a checkout's files. No path and no link leads out of it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from towpath.model.errors import InputError
+from towpath.model.validation import suggestion
+from towpath.sources.submodules import raise_if_missing
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_FILES = 50_000
+
+_LFS_POINTER = b"version https://git-lfs."
+
+
+@dataclass(frozen=True)
+class RepoPath:
+    """A place in a checkout. It prints as people know it: from the repository's root."""
+
+    root: Path
+    path: Path
+    origin: str = ""
+    """Put before it in messages, where the repository is not the rendered source's own."""
+
+    @classmethod
+    def root_of(cls, checkout: Path, origin: str = "") -> "RepoPath":
+        return cls(checkout.resolve(), checkout.resolve(), origin)
+
+    def __str__(self) -> str:
+        return self.origin + os.fsencode(self.relative).decode(errors="replace")
+
+    def __truediv__(self, relative: str) -> "RepoPath":
+        if "\0" in relative:
+            raise InputError(f"{self}: {relative!r} is not a path")
+        joined = Path(os.path.normpath(self.path / relative))
+        if not joined.is_relative_to(self.root):
+            raise InputError(f"{self}: {relative} lies outside the repository")
+        return RepoPath(self.root, joined, self.origin)
+
+    @property
+    def relative(self) -> str:
+        return self.path.relative_to(self.root).as_posix()
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "RepoPath":
+        return self if self.path == self.root else self / ".."
+
+    def resolved(self) -> "RepoPath":
+        real = Path(os.path.realpath(self.path))
+        if not real.is_relative_to(self.root):
+            raise InputError(f"{self}: a symbolic link leads outside the repository")
+        # A developer's own clone keeps credentials there.
+        if ".git" in real.relative_to(self.root).parts:
+            raise InputError(f"{self}: .git is not part of a commit")
+        return RepoPath(self.root, real, self.origin)
+
+    def is_file(self) -> bool:
+        return os.path.isfile(self.resolved().path)  # noqa: PTH113 - Path's raises on a name that is too long
+
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.resolved().path)  # noqa: PTH112
+
+    def must_exist(self) -> "RepoPath":
+        if self.is_file() or self.is_folder():
+            return self
+        siblings = [entry.name for entry in self.parent.must_exist().entries()]
+        raise InputError(f"{self}: no such file or folder at this commit{suggestion(self.name, siblings)}")
+
+    def read(self) -> bytes:
+        real = self.must_exist().resolved().path
+        try:
+            if real.stat().st_size > MAX_FILE_BYTES:
+                raise InputError(f"{self}: larger than {MAX_FILE_BYTES // 2**20} MiB")
+            content = real.read_bytes()
+        except OSError as error:
+            raise InputError(f"{self}: {error.strerror}") from None
+        if content.startswith(_LFS_POINTER):
+            raise InputError(
+                f"{self}: is kept in Git LFS, which Towpath does not fetch; commit the file itself"
+            )
+        return content
+
+    def entries(self) -> list["RepoPath"]:
+        if not self.is_folder():
+            return []
+        raise_if_missing(self.path)
+        return [self / name for name in sorted(entry.name for entry in self.path.iterdir()) if name != ".git"]
+
+    def walk(self) -> Iterator["RepoPath"]:
+        """Every file at or below it, through links."""
+        for count, found in enumerate(self._walk(above=())):
+            if count == MAX_FILES:
+                raise InputError(f"{self}: holds more than {MAX_FILES} files and folders")
+            if not found.is_folder():
+                yield found
+
+    def _walk(self, above: tuple[Path, ...]) -> Iterator["RepoPath"]:
+        real = self.resolved().path
+        if real in above:
+            raise InputError(f"{self}: a symbolic link leads back to a folder above it")
+        yield self
+        for entry in self.entries():
+            yield from entry._walk((*above, real))

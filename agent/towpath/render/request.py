@@ -1,0 +1,57 @@
+"""What goes into a render, and what comes out."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from towpath.model.base import KubeObject
+from towpath.model.manifest import Manifest
+from towpath.model.redaction import Redactor
+from towpath.model.release import Pins
+from towpath.model.source import Source
+from towpath.sources.mirrors import GitMirrors
+
+
+@dataclass(frozen=True)
+class LiveTarget:
+    kubeconfig: Path
+    """Self-contained and of the target's own identity: a chart's `lookup` reads with it."""
+    installed: bool
+    generated: dict[str, str]
+    """What an earlier render of this target returned as `generated`."""
+    read: Callable[[str, str, str], Awaitable[KubeObject | None]]
+    """By apiVersion, kind and name, in the target's namespace."""
+
+
+@dataclass(frozen=True)
+class RenderRequest:
+    app: str
+    environment: str
+    cluster: str
+    namespace: str
+    source: str
+    sources: dict[str, Source]
+    """With their placeholders filled."""
+    checkouts: dict[str, Path]
+    """The root of the repository, for each source that `sources_needed` names."""
+    values: dict[str, Any] = field(default_factory=dict)
+    pins: Pins = field(default_factory=dict)
+    redactor: Redactor = field(default_factory=Redactor)
+    """Gains whatever the render decrypts or generates."""
+    live: LiveTarget | None = None
+    """None renders offline."""
+    mirrors: GitMirrors | None = None
+    """Fetches a kustomization's remote bases. Without it they are refused."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    manifests: list[Manifest]
+    files: list[str]
+    """The values, parameter and kustomization files that shaped it, in the order they were read."""
+    notes: list[str]
+    pins: Pins
+    """All that it used, given or new."""
+    generated: dict[str, str]
+    """Secret. To be kept at the target, and given to its next render."""

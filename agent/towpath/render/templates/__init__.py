@@ -1,0 +1,1 @@
+"""What the OpenShift Template renderer is made of."""

@@ -1,0 +1,92 @@
+"""Folders that several tasks and processes share. Locks are the kernel's, so a crash releases them."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+_LOCK_POLL_SECONDS = 0.02
+
+
+@contextlib.asynccontextmanager
+async def locked(file: Path) -> AsyncIterator[None]:
+    with file.open("a") as handle:
+        while not _try_lock(handle.fileno(), fcntl.LOCK_EX):
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def in_use(folder: Path) -> AsyncIterator[None]:
+    """Creates the folder, marks it as recently used, and keeps `trim` away from it."""
+    while True:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with _held(folder, fcntl.LOCK_SH) as held:
+            if held:
+                os.utime(folder)
+                yield
+                return
+        await asyncio.sleep(_LOCK_POLL_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
+    """A private folder that goes at the end. Those that a killed process left go at the next start."""
+    parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    await asyncio.to_thread(_remove_abandoned, parent)
+    folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
+    try:
+        async with in_use(folder):
+            yield folder
+    finally:
+        await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+
+def trim(parent: Path, megabytes: int) -> None:
+    """Removes the folders used longest ago until the rest fit, but none that is in use."""
+    entries = []
+    for folder in parent.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            size = sum(file.lstat().st_size for file in folder.rglob("*"))
+            entries.append((folder.stat().st_mtime, size, folder))
+    excess = sum(size for _, size, _ in entries) - megabytes * 2**20
+    for _, size, folder in sorted(entries):
+        if excess > 0 and _remove_if_idle(folder):
+            excess -= size
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.iterdir():
+        _remove_if_idle(folder)
+
+
+def _remove_if_idle(folder: Path) -> bool:
+    with _held(folder, fcntl.LOCK_EX) as held:
+        if held:
+            shutil.rmtree(folder, ignore_errors=True)
+        return held
+
+
+@contextlib.contextmanager
+def _held(folder: Path, mode: int) -> Iterator[bool]:
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            # It may have been removed between opening and locking.
+            held = _try_lock(descriptor, mode) and os.path.samestat(os.fstat(descriptor), folder.stat())
+        except FileNotFoundError:
+            held = False
+        yield held
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
