@@ -1,0 +1,62 @@
+"""Takes over the fields of the tool that deployed an object before, so that those we do not declare go."""
+
+from typing import Any
+
+from towpath.kube import marks
+from towpath.kube.client import JSON, MERGE
+from towpath.kube.declaring import Declared
+from towpath.kube.identity import NAMESPACE
+from towpath.kube.managed_fields import entries_of, fields_of, without
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+
+# Not `kubectl-edit`, `kubectl-rollout` and their like: undoing a `rollout restart` would restart the pods.
+_DEPLOYERS = (
+    "argocd-application-controller",
+    "argocd-controller",
+    "helm",
+    "helm-controller",
+    "kubectl",
+    "kubectl-client-side-apply",
+    "kubectl-create",
+    "kubectl-last-applied",
+    "kubectl-replace",
+    "kustomize-controller",
+    "oc",
+    "tailor",
+)
+
+
+def predecessors(site: Site, item: Declared, live: KubeObject) -> list[dict[str, Any]]:
+    # What a platform team put on a namespace, such as its pod security level, is not the app's to remove.
+    if item.key.type == NAMESPACE:
+        return []
+    return [
+        entry
+        for entry in entries_of(live)
+        if not entry.get("subresource")
+        and (manager := entry.get("manager", "")) != site.manager
+        and (manager.removesuffix(".exe") in _DEPLOYERS or manager.startswith(marks.manager_of("")))
+    ]
+
+
+async def inherit_fields(site: Site, item: Declared, live: KubeObject) -> KubeObject:
+    if not (earlier := predecessors(site, item, live)):
+        return live
+    merged = [e for e in entries_of(live) if e in earlier or e.get("manager") == site.manager]
+    ours = merged[0] | {"manager": site.manager, "operation": "Apply", "fieldsV1": fields_of(merged)}
+    metadata = {
+        "managedFields": [ours, *(entry for entry in entries_of(live) if entry not in merged)],
+        "resourceVersion": live["metadata"]["resourceVersion"],
+    }
+    return await site.client.write("PATCH", item.path, {"metadata": metadata}, MERGE, marks.BOOKKEEPER)
+
+
+async def preview_inheritance(site: Site, item: Declared, applied: KubeObject) -> KubeObject:
+    """What a dry run would have given after `inherit_fields`, which a dry run cannot build on."""
+    if not (earlier := predecessors(site, item, applied)):
+        return applied
+    others = fields_of(entry for entry in entries_of(applied) if entry not in earlier)
+    stripped = without(applied, fields_of(earlier), but=others)
+    # The earlier tool also owns the defaults that the server filled in. This brings them back.
+    return await site.client.write("PUT", item.path, stripped, JSON, site.manager, dry_run=True)

@@ -1,0 +1,53 @@
+"""What the API server's failures mean for the caller."""
+
+from typing import Any
+
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+
+_LONGEST = 20_000
+
+
+class Rejected(PermanentError):
+    def __init__(self, message: str, code: int, reason: str = "", details: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+        self.details: dict[str, Any] = details if isinstance(details, dict) else {}
+
+    @property
+    def lacks_namespace(self) -> bool:
+        return self.code == 404 and self.details.get("kind") == "namespaces"
+
+    @property
+    def is_invalid(self) -> bool:
+        """The object itself is wrong, whoever applies it and wherever."""
+        return self.code in (400, 413, 422, 500) and not self.is_by_policy
+
+    @property
+    def is_by_policy(self) -> bool:
+        return "denied the request" in str(self) or "denied request" in str(self)
+
+
+class Outdated(TemporaryError):
+    """The object has changed since it was read, or a watch's position is too old."""
+
+
+class WebhookDown(TemporaryError):
+    """An admission webhook did not answer. That is not a denial."""
+
+
+def error_for(code: int, status: dict[str, Any]) -> TowpathError:
+    message = str(status.get("message") or f"the API server answered {code}")[:_LONGEST]
+    reason = str(status.get("reason", ""))
+    rejected = Rejected(message, code, reason, status.get("details"))
+    # Server-side apply reports unknown and mistyped fields as an internal error.
+    if rejected.is_by_policy or "failed to create typed" in message or "request is too large" in message:
+        return rejected
+    if "failed calling webhook" in message:
+        return WebhookDown(message)
+    if code == 410 or (code == 409 and reason != "AlreadyExists"):
+        return Outdated(message)
+    if code == 401:
+        return TemporaryError("the API server does not accept the agent's credentials")
+    is_passing = "because it is being terminated" in message or "status unknown for quota" in message
+    return TemporaryError(message) if code >= 500 or code in (408, 429) or is_passing else rejected

@@ -1,0 +1,238 @@
+"""Brings one object to its declared state. Plans, rollouts and drift repair all go through here."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+from towpath.kube import marks
+from towpath.kube.adoption import inherit_fields, predecessors, preview_inheritance
+from towpath.kube.api_errors import Outdated, Rejected
+from towpath.kube.client import APPLY, JSON, MERGE
+from towpath.kube.declaring import Declared
+from towpath.kube.diffing import differences
+from towpath.kube.identity import HOLDS_DATA, NAMESPACE, ObjectKey
+from towpath.kube.inventory import Ledger
+from towpath.kube.managed_fields import entries_of, fingerprint
+from towpath.kube.ownership import Claim, Ownership
+from towpath.kube.site import Site
+from towpath.kube.yielding import Yielding
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.objects import FieldSelector
+from towpath.model.status import Effect
+from towpath.runtime.retry import backoff
+
+_REREADS = 8
+_IMMUTABLE = re.compile(
+    r"immutable|updates to .* are forbidden|may not change|can ?not (be )?(change|update)"
+)
+
+
+@dataclass(frozen=True)
+class Applied:
+    effect: Effect
+    before: KubeObject | None
+    after: KubeObject
+    proof: str = ""
+    note: str = ""
+
+
+class BeingDeleted(TemporaryError):
+    pass
+
+
+class Applier:
+    def __init__(
+        self, site: Site, ledger: Ledger, declared: list[Declared], ignored: list[FieldSelector], version: str
+    ) -> None:
+        self._site = site
+        self._ledger = ledger
+        self._version = version
+        self._yielding = Yielding(site, ignored, declared, ledger.entries)
+        self.ownership = Ownership(site)
+
+    async def read_ours(self, items: list[Declared]) -> dict[ObjectKey, KubeObject]:
+        """The app's live objects of these kinds, with one list each."""
+        selector = {"labelSelector": f"{marks.APP}={self._site.owner.app}"}
+        paths = {
+            item.resource.path(item.key.namespace)
+            for item in items
+            if item.served and item.key in self._ledger.entries and self._ledger.entries[item.key].content
+        }
+        listings = await self._site.each(paths, lambda path: self._site.client.list_all(path, selector))
+        # An object that is not found here is read by name, which also meets any error again.
+        return {
+            ObjectKey.of(found): found
+            for _, listing in listings
+            if isinstance(listing, tuple)
+            for found in listing[0]
+        }
+
+    async def converge(self, item: Declared, seen: KubeObject | None, *, dry_run: bool = False) -> Applied:
+        """`seen` saves a read. Every write is conditional, so it may be out of date."""
+        async with self._site.lock(item.key):
+            for _ in range(_REREADS):
+                try:
+                    return await self._converge(item, seen or await self._site.client.get(item.path), dry_run)
+                except Outdated:
+                    seen = None
+        raise TemporaryError("something else keeps changing it")
+
+    async def check_as_new(self, item: Declared, namespace: str | None = None) -> None:
+        """Has the server validate a creation, which it does before it looks whether the name is taken."""
+        namespace = namespace or item.key.namespace
+        body = item.body | {"metadata": item.body["metadata"] | {"namespace": namespace}}
+        try:
+            await self._site.client.write(
+                "POST", item.resource.path(namespace), body, JSON, self._site.manager, dry_run=True
+            )
+        except Rejected as error:
+            if error.reason != "AlreadyExists" and "already allocated" not in str(error):
+                raise
+
+    async def create_anew(self, item: Declared, live: KubeObject | None, run: str = "") -> KubeObject:
+        claim = await self.ownership.claim(item, live)
+        if live and item.key.type not in HOLDS_DATA:
+            await self.delete_and_wait(item, live)
+        body = self._marked(item, await self._yielding.body_for(item, None), claim, {})
+        if run:
+            body["metadata"]["annotations"][marks.RUN] = run
+        return await self._apply(item, body, None, dry_run=False)
+
+    async def delete_and_wait(self, item: Declared, live: KubeObject) -> None:
+        uid = live["metadata"].get("uid")
+        await self._site.client.delete(item.path, {"metadata": {"uid": uid}})
+        delays = backoff(first=0.05, longest=2)
+        while (left := await self._site.client.get(item.path)) and left["metadata"].get("uid") == uid:
+            await asyncio.sleep(next(delays))
+
+    async def _converge(self, item: Declared, live: KubeObject | None, dry_run: bool) -> Applied:
+        if live and live["metadata"].get("deletionTimestamp"):
+            waiting_for = ", ".join(live["metadata"].get("finalizers") or ["its content"])
+            raise BeingDeleted(f"it is being deleted, and waits for {waiting_for}")
+        claim = await self.ownership.claim(item, live)
+        if live and marks.is_on(item.body, marks.CREATE_ONLY):
+            return await self._only_claim(item, live, claim, dry_run)
+        current = marks.annotations(live) if live and not claim.is_new else {}
+        is_same = current.get(marks.CONTENT) == item.content
+        proof = fingerprint(live, self._site.manager) if live and is_same else ""
+        if live and proof and (entry := self._ledger.entries.get(item.key)) and entry.proof == proof:
+            return Applied("unchanged", live, live, proof)
+
+        body = self._marked(
+            item, await self._yielding.body_for(item, live), claim, current if is_same else {}
+        )
+        if live is None:
+            return self._applied("created", None, await self._apply(item, body, None, dry_run), claim)
+        try:
+            if is_same:
+                foreseen = await self._apply(item, body, live, dry_run=True)
+                if not differences(live, foreseen):
+                    is_proven = fingerprint(foreseen, self._site.manager) == proof
+                    return Applied("unchanged", live, live, proof if is_proven else "")
+                if dry_run:
+                    return self._applied("changed", live, foreseen, claim)
+            return await self._update(item, body, live, claim, dry_run)
+        except Rejected as error:
+            if error.code != 422 or error.is_by_policy:
+                raise
+            return await self._after_invalid_update(item, body, live, claim, error, dry_run)
+
+    async def _update(
+        self, item: Declared, body: KubeObject, live: KubeObject, claim: Claim, dry_run: bool
+    ) -> Applied:
+        if not claim.is_new:
+            return self._applied("changed", live, await self._apply(item, body, live, dry_run), claim)
+        if dry_run:
+            after = await preview_inheritance(self._site, item, await self._apply(item, body, live, dry_run))
+        else:
+            after = await self._apply(item, body, await inherit_fields(self._site, item, live), dry_run)
+        made_for_the_record = item.key.type == NAMESPACE and [
+            entry.get("manager") for entry in entries_of(live)
+        ] == [marks.BOOKKEEPER]
+        return self._applied("created" if made_for_the_record else "adopted", live, after, claim)
+
+    async def _after_invalid_update(
+        self, item: Declared, body: KubeObject, live: KubeObject, claim: Claim, error: Rejected, dry_run: bool
+    ) -> Applied:
+        # Nothing is deleted for the sake of an object that the server would not take either.
+        await self.check_as_new(item)
+        if (
+            dry_run
+            and claim.is_new
+            and predecessors(self._site, item, live)
+            and not _IMMUTABLE.search(str(error))
+        ):
+            note = (
+                "checked as a new object: it clashes with fields of its earlier tool, which will be removed"
+            )
+            return Applied("adopted", None, body, note=note)
+        fields = ", ".join(sorted({c.get("field", "") for c in error.details.get("causes") or []} - {""}))
+        if item.key.type in HOLDS_DATA:
+            raise PermanentError(f"{error}; a {item.key.kind} is never recreated, since that would lose data")
+        if not marks.is_on(item.body, marks.RECREATE):
+            raise PermanentError(
+                f"{fields or 'it'} cannot be changed in place; to delete the object and create it again, "
+                f'annotate it with {marks.RECREATE}: "true". The server said: {error}'
+            )
+        note = f"{fields or 'it'} cannot be changed in place"
+        if dry_run:
+            return Applied("recreated", _declared_part(live, body), body, note=note)
+        after = await self.create_anew(item, live)
+        return Applied("recreated", live, after, fingerprint(after, self._site.manager), note)
+
+    async def _only_claim(self, item: Declared, live: KubeObject, claim: Claim, dry_run: bool) -> Applied:
+        if not claim.is_new:
+            return Applied("unchanged", live, live, note="create-only")
+        metadata = self._marked(item, {"metadata": {}}, claim, {})["metadata"]
+        patch = {"metadata": metadata | {"resourceVersion": live["metadata"]["resourceVersion"]}}
+        after = await self._site.client.write(
+            "PATCH", item.path, patch, MERGE, marks.BOOKKEEPER, dry_run=dry_run
+        )
+        return Applied("adopted", live, after, note="create-only: its content stays")
+
+    def _marked(self, item: Declared, body: KubeObject, claim: Claim, current: dict[str, str]) -> KubeObject:
+        """`current` has the stamps to keep: they name the release that last changed the object."""
+        us = self._site.owner
+        stamps = {
+            marks.APP: us.app,
+            marks.ENVIRONMENT: us.environment,
+            marks.RELEASE: self._version,
+            marks.COMMIT: item.bundle.commit,
+        }
+        ours = {name: current.get(name, value) for name, value in stamps.items()}
+        ours |= {marks.OWNERS: marks.owners_text(claim.owners), marks.CONTENT: item.content}
+        body["metadata"]["annotations"] = marks.annotations(body) | ours
+        body["metadata"]["labels"] = marks.labels(body) | {marks.APP: ours[marks.APP]}
+        return body
+
+    async def _apply(
+        self, item: Declared, body: KubeObject, live: KubeObject | None, dry_run: bool
+    ) -> KubeObject:
+        if live and (version := live["metadata"].get("resourceVersion")):
+            body = body | {"metadata": body["metadata"] | {"resourceVersion": version}}
+        try:
+            return await self._site.client.write(
+                "PATCH", item.path, body, APPLY, self._site.manager, dry_run=dry_run
+            )
+        except Rejected as error:
+            if error.code == 404 and not error.details.get("name"):
+                raise TemporaryError(f"the cluster does not serve {item.resource.api_version} yet") from None
+            raise
+
+    def _applied(self, effect: Effect, before: KubeObject | None, after: KubeObject, claim: Claim) -> Applied:
+        return Applied(effect, before, after, fingerprint(after, self._site.manager), claim.note)
+
+
+def _declared_part(live: object, body: object) -> KubeObject:
+    """The live values of the declared fields, so that a diff does not show defaults as removed."""
+
+    def part(theirs: object, ours: object) -> object:
+        if isinstance(theirs, dict) and isinstance(ours, dict):
+            return {key: part(value, ours[key]) for key, value in theirs.items() if key in ours}
+        if isinstance(theirs, list) and isinstance(ours, list):
+            return [*map(part, theirs, ours), *theirs[len(ours) :]]
+        return theirs
+
+    result = part(live, body)
+    return result if isinstance(result, dict) else {}

@@ -1,0 +1,76 @@
+"""The way into a cluster. Start reading here, then target.py and rollout.py."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from towpath.kube.client import Client, Connection
+from towpath.kube.credentials import Credentials
+from towpath.kube.discovery import Discovery
+from towpath.kube.holds import Holds
+from towpath.kube.identity import ObjectKey, Owner
+from towpath.kube.limits import Limits
+from towpath.kube.site import Site
+from towpath.kube.target import KubeTarget
+from towpath.kube.watching import Watches
+from towpath.model.promotion import Stage
+from towpath.runtime.settings.kube import KubeSettings
+
+
+@asynccontextmanager
+async def open_cluster(
+    settings: KubeSettings, *, seal_key: bytes, kubeconfig: Path | None = None, context: str | None = None
+) -> AsyncIterator["KubeCluster"]:
+    """Without a kubeconfig: the pod's service account, or else `KUBECONFIG`. The cluster may be down.
+
+    `seal_key` is a secret that outlives the process. Stored renders are sealed with it, so that someone who
+    may edit a namespace's Secrets cannot make the agent apply objects of their choice.
+    """
+    async with AsyncExitStack() as stack:
+        connection = await stack.enter_async_context(Connection(Credentials(kubeconfig, context), settings))
+        watches = await stack.enter_async_context(Watches(cluster_wide=Limits(settings).unbounded))
+        cluster = KubeCluster(connection, watches, settings, seal_key)
+        await stack.enter_async_context(cluster.holds)
+        yield cluster
+
+
+class KubeCluster:
+    def __init__(
+        self, connection: Connection, watches: Watches, settings: KubeSettings, seal_key: bytes
+    ) -> None:
+        self._connection = connection
+        self._watches = watches
+        self._settings = settings
+        self._seal_key = seal_key
+        self._limits = Limits(settings)
+        self._home = self._limits.home(connection.credentials.namespace)
+        self._discovery = Discovery(Client(connection))
+        self._object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock] = WeakValueDictionary()
+        self._targets: dict[Owner, KubeTarget] = {}
+        self.holds = Holds(connection, watches, self._limits, self._home)
+
+    @property
+    def trouble(self) -> str:
+        """Why the cluster cannot be seen, or nothing. `holds.changed()` also returns when this changes."""
+        return self.holds.trouble
+
+    def target(self, app: str, environment: str, namespace: str, stage: Stage = "target") -> KubeTarget:
+        """Each stage has an inventory and a record of its own. A namespace outside the limits is refused."""
+        self._limits.check_namespace(namespace)
+        owner = Owner(app, environment, namespace, stage)
+        if owner not in self._targets:
+            site = Site(
+                owner=owner,
+                client=Client(self._connection, self._limits.user_for(namespace)),
+                discovery=self._discovery,
+                watches=self._watches,
+                limits=self._limits,
+                settings=self._settings,
+                home=self._home,
+                seal_key=self._seal_key,
+                object_locks=self._object_locks,
+            )
+            self._targets[owner] = KubeTarget(site, self.holds)
+        return self._targets[owner]

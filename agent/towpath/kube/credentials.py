@@ -1,0 +1,156 @@
+"""Where the API server is and who we are there, kept fresh."""
+
+import asyncio
+import base64
+import os
+import ssl
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from towpath.model.errors import InputError, TemporaryError
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_REREAD_SECONDS = 60
+_PLUGIN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Login:
+    server: str
+    server_name: str | None
+    proxy: str | None
+    verify: bool
+    authority: bytes
+    certificate: bytes
+    key: bytes = field(repr=False)
+    authorization: str = field(repr=False)
+    acts_as: str | None
+
+    def as_kubeconfig(self, namespace: str, user: str | None) -> dict[str, Any]:
+        cluster = {
+            "server": self.server,
+            "tls-server-name": self.server_name,
+            "proxy-url": self.proxy,
+            "insecure-skip-tls-verify": not self.verify,
+            "certificate-authority-data": self.verify and base64.b64encode(self.authority).decode(),
+        }
+        identity = {
+            "token": self.authorization.partition(" ")[2],
+            "client-certificate-data": base64.b64encode(self.certificate).decode(),
+            "client-key-data": base64.b64encode(self.key).decode(),
+            "as": user or self.acts_as,
+        }
+        context = {"cluster": "target", "user": "target", "namespace": namespace}
+        return {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "target",
+            "contexts": [{"name": "target", "context": context}],
+            "clusters": [{"name": "target", "cluster": {k: v for k, v in cluster.items() if v}}],
+            "users": [{"name": "target", "user": {k: v for k, v in identity.items() if v}}],
+        }
+
+
+class Credentials:
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        self._context = context
+        self._in_pod = not kubeconfig and not context and _POD_NAMESPACE.exists()
+        self._files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+        self._lock = asyncio.Lock()
+        self._current: tuple[Login, ssl.SSLContext] | None = None
+        self._good_until = 0.0
+        self.namespace: str | None = (
+            _POD_NAMESPACE.read_text().strip() if self._in_pod else self._read()[1].get("namespace")
+        )
+
+    async def current(self) -> tuple[Login, ssl.SSLContext]:
+        async with self._lock:
+            if self._current is None or time.time() >= self._good_until:
+                try:
+                    async with asyncio.timeout(_PLUGIN_SECONDS):
+                        self._current = await self._log_in()
+                except TimeoutError:
+                    raise TemporaryError("the kubeconfig's credential plugin did not finish") from None
+                except (ConfigException, InputError, OSError, ValueError) as error:
+                    raise TemporaryError(f"cannot load the cluster's credentials: {_cause(error)}") from None
+            return self._current
+
+    def rejected(self, login: Login) -> None:
+        if self._current and self._current[0] is login:
+            self._good_until = 0
+
+    async def _log_in(self) -> tuple[Login, ssl.SSLContext]:
+        loaded = Configuration()
+        good_until = time.time() + _REREAD_SECONDS
+        user: dict[str, Any] = {}
+        if self._in_pod:
+            load_incluster_config(loaded, try_refresh_token=False)
+        else:
+            loader, _, user = self._read()
+            await loader.load_and_set(loaded)
+            if expiry := getattr(loader, "exec_plugin_expiry", None):
+                good_until = expiry.timestamp() - min(_REREAD_SECONDS, (expiry.timestamp() - time.time()) / 2)
+        login = Login(
+            server=str(loaded.host),
+            server_name=loaded.tls_server_name,
+            proxy=loaded.proxy,
+            verify=loaded.verify_ssl,
+            authority=_content(loaded.ssl_ca_cert),
+            certificate=_content(loaded.cert_file),
+            key=_content(loaded.key_file),
+            authorization=loaded.api_key.get("BearerToken", "").strip(),
+            acts_as=user.get("as"),
+        )
+        # Connections are pooled by TLS context, so a new token alone must not make a new one.
+        same_tls = self._current and _tls_inputs(self._current[0]) == _tls_inputs(login)
+        tls = self._current[1] if self._current and same_tls else _tls_context(loaded)
+        self._good_until = good_until
+        return login, tls
+
+    def _read(self) -> tuple[KubeConfigLoader, dict[str, Any], dict[str, Any]]:
+        """The library's loader, the context and its user."""
+        if not any(Path(file).expanduser().is_file() for file in self._files.split(os.pathsep)):
+            raise InputError(f"{self._files}: no such kubeconfig")
+        try:
+            config: Any = KubeConfigMerger(self._files).config
+            loader = KubeConfigLoader(config, active_context=self._context, config_base_path=None)
+            context = (loader.current_context or {})["context"]
+            user = config["users"].get_with_name(context.get("user"), safe=True)
+            return loader, context, (user.value.get("user") if user else None) or {}
+        except (ConfigException, OSError) as error:
+            raise InputError(f"{self._files}: {_cause(error)}") from None
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+            raise InputError(f"{self._files}: not a kubeconfig") from None
+
+
+def _cause(error: Exception) -> str:
+    # The library names a place in a kubeconfig by printing its content, tokens included.
+    text = str(error)
+    return text.partition(" in ")[0] if text.startswith("Invalid kube-config") else text
+
+
+def _content(file: str | None) -> bytes:
+    return Path(file).read_bytes() if file else b""
+
+
+def _tls_inputs(login: Login) -> tuple[object, ...]:
+    return login.verify, login.authority, login.certificate
+
+
+def _tls_context(loaded: Configuration) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
+    # Many clusters' authorities lack extensions that Python 3.13 began to demand, and that Go does not.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if loaded.cert_file:
+        context.load_cert_chain(loaded.cert_file, loaded.key_file)
+    if not loaded.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

@@ -1,0 +1,239 @@
+"""Turns rendered manifests into the objects that a target declares: named, placed and within the limits."""
+
+import base64
+import json
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from towpath.kube import marks
+from towpath.kube.delivery import Bundle, Delivery
+from towpath.kube.discovery import Resource
+from towpath.kube.health.reading import field as read
+from towpath.kube.health.reading import group_and_kind, mappings, text
+from towpath.kube.hook_annotations import Hook, hook_of
+from towpath.kube.identity import DEFINITION, SECRET, ObjectKey
+from towpath.kube.site import Site
+from towpath.model.base import NAME_PATTERN, KubeObject, canonical_json, content_hash
+from towpath.model.errors import PermanentError
+from towpath.model.manifest import Manifest
+from towpath.model.status import Change, Effect, Problem
+
+_API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
+_SET_BY_THE_SERVER = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+)
+# With the suffix it fits a label value, as a Job's name must.
+_LONGEST_PREFIX = 55
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    key: ObjectKey
+    resource: Resource
+    body: KubeObject = field(repr=False)
+    file: str
+    bundle: Bundle = field(repr=False)
+    encrypted: bool
+    served: bool
+    """False if its kind comes only with a CRD of the same delivery."""
+    generated: bool
+    """Its name was made for this promotion."""
+    hook: Hook | None
+
+    @cached_property
+    def content(self) -> str:
+        return content_hash(canonical_json(self.body))[:32]
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.key.namespace, self.key.name)
+
+    def change(self, effect: Effect, diff: str = "", note: str = "") -> Change:
+        return Change(
+            step=self.bundle.step,
+            api_version=self.resource.api_version,
+            kind=self.key.kind,
+            namespace=self.key.namespace,
+            name=self.key.name,
+            effect=effect,
+            diff=diff,
+            note=note,
+        )
+
+
+@dataclass
+class Declarations:
+    items: list[Declared] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """Of the manifests that are not among `items`."""
+
+    def of_step(self, step: str) -> list[Declared]:
+        return [item for item in self.items if item.bundle.step == step]
+
+
+async def declare(site: Site, delivery: Delivery, promotion: str) -> Declarations:
+    result = Declarations()
+    defined = _defined_resources(delivery)
+    found: dict[tuple[str, str], Resource | None] = {}
+    by_key: dict[ObjectKey, list[Declared]] = {}
+    for bundle in delivery.bundles:
+        if not bundle.manifests:
+            result.problems.append(Problem(message=f"step {bundle.step} has no objects"))
+        for position, manifest in enumerate(bundle.manifests):
+            kind = text(manifest.object, "apiVersion"), text(manifest.object, "kind")
+            try:
+                _check_shape(manifest.object)
+                if kind not in found:
+                    found[kind] = await site.discovery.find(*kind)
+                if not (resource := found[kind] or defined.get(kind)):
+                    raise PermanentError(await _why_unknown(site, *kind))
+                suffix = content_hash(f"{site.owner} {promotion} {bundle.step} {position}".encode())[:8]
+                item = _declared(site, bundle, manifest, resource, suffix, served=bool(found[kind]))
+                _check_unique(item, by_key.setdefault(item.key, []))
+            except PermanentError as error:
+                subject = f"{kind[1]}/{_given_name(manifest.object)}"
+                result.problems.append(Problem(subject=subject, message=f"{error} ({manifest.file})"))
+            else:
+                by_key[item.key].append(item)
+                result.items.append(item)
+    result.notes = _placement_notes(site, result.items)
+    return result
+
+
+def _declared(
+    site: Site, bundle: Bundle, manifest: Manifest, resource: Resource, suffix: str, *, served: bool
+) -> Declared:
+    body: KubeObject = json.loads(json.dumps(manifest.object))
+    metadata = body["metadata"]
+    generated = not metadata.get("name")
+    if generated:
+        metadata["name"] = metadata.pop("generateName")[:_LONGEST_PREFIX] + suffix
+    named = metadata.pop("namespace", None)
+    if resource.namespaced:
+        metadata["namespace"] = named if named and not bundle.force_namespace else site.owner.namespace
+        if not re.fullmatch(NAME_PATTERN, str(metadata["namespace"])):
+            raise PermanentError(f"{named!r} is not a valid namespace")
+    key = ObjectKey.of(body)
+    site.limits.check(resource, key)
+    _check_not_reserved(key)
+    _drop_live_state(body, resource)
+    if key.type == SECRET:
+        _fold_string_data(body)
+    return Declared(
+        key, resource, body, manifest.file, bundle, manifest.encrypted, served, generated, hook_of(body)
+    )
+
+
+def _given_name(kube_object: KubeObject) -> str:
+    return text(kube_object, "metadata", "name") or text(kube_object, "metadata", "generateName")
+
+
+def _check_shape(kube_object: KubeObject) -> None:
+    if not _API_VERSION.fullmatch(text(kube_object, "apiVersion")) or not text(kube_object, "kind"):
+        raise PermanentError("it needs a valid apiVersion and kind")
+    name = read(kube_object, "metadata", "name") or read(kube_object, "metadata", "generateName")
+    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:
+        raise PermanentError("it needs a metadata.name that is text without a slash")
+    for part in ("labels", "annotations"):
+        entries = read(kube_object, "metadata", part) or {}
+        if not isinstance(entries, dict):
+            raise PermanentError(f"metadata.{part} must be a mapping")
+        for key, value in entries.items():
+            if not isinstance(value, str | None):
+                raise PermanentError(f'the value of metadata.{part}["{key}"] must be text: put it in quotes')
+    for switch in marks.SWITCHES:
+        if marks.annotations(kube_object).get(switch, "true") not in ("true", "false"):
+            raise PermanentError(f'the annotation {switch} must be "true" or "false"')
+
+
+def _check_not_reserved(key: ObjectKey) -> None:
+    is_hold = key.type == ("", "ConfigMap") and key.name in (marks.NAMESPACE_HOLD, marks.CLUSTER_HOLD)
+    if is_hold or (key.type == SECRET and key.name.startswith("towpath.")):
+        raise PermanentError("this name is reserved for Towpath's own use")
+
+
+def _check_unique(item: Declared, namesakes: list[Declared]) -> None:
+    for other in namesakes:
+        # Charts use one name for hooks of different moments, and for an object that a hook needs early.
+        if (item.hook.events & other.hook.events) if item.hook and other.hook else item.hook == other.hook:
+            raise PermanentError(f"it is declared twice, first in {other.file}")
+
+
+def _drop_live_state(body: KubeObject, resource: Resource) -> None:
+    """Manifests are often exports of live objects."""
+    metadata = body["metadata"]
+    if resource.has_status:
+        body.pop("status", None)
+    for name in _SET_BY_THE_SERVER:
+        metadata.pop(name, None)
+    for part in ("labels", "annotations"):
+        entries = (metadata.pop(part, None) or {}).items()
+        dropped = (*marks.WRITTEN, marks.LAST_APPLIED)
+        if kept := {key: value or "" for key, value in entries if key not in dropped}:
+            metadata[part] = kept
+
+
+def _fold_string_data(secret: KubeObject) -> None:
+    """The server records no manager for what `stringData` becomes, so a dropped key would stay for ever."""
+    plain: Any = secret.pop("stringData", None) or {}
+    if not isinstance(plain, dict) or not isinstance(secret.get("data") or {}, dict):
+        raise PermanentError("data and stringData must be mappings")
+    for part, entries in (("stringData", plain), ("data", secret.get("data") or {})):
+        for key, value in entries.items():
+            if not isinstance(value, str | None):
+                raise PermanentError(f'the value of {part}["{key}"] must be text: put it in quotes')
+    if plain:
+        encoded = {key: base64.b64encode((value or "").encode()).decode() for key, value in plain.items()}
+        secret["data"] = (secret.get("data") or {}) | encoded
+
+
+def _defined_resources(delivery: Delivery) -> dict[tuple[str, str], Resource]:
+    specs = [
+        read(manifest.object, "spec")
+        for bundle in delivery.bundles
+        for manifest in bundle.manifests
+        if group_and_kind(manifest.object) == DEFINITION
+    ]
+    resources = [
+        Resource(
+            f"{text(spec, 'group')}/{text(version, 'name')}",
+            text(spec, "names", "kind"),
+            text(spec, "names", "plural"),
+            namespaced=text(spec, "scope") != "Cluster",
+            has_status=read(version, "subresources", "status") is not None,
+        )
+        for spec in specs
+        for version in mappings(spec, "versions")
+        if version.get("served")
+    ]
+    return {(resource.api_version, resource.kind): resource for resource in resources}
+
+
+async def _why_unknown(site: Site, api_version: str, kind: str) -> str:
+    if other := await site.discovery.find_in_any_version(api_version, kind):
+        return f"the cluster serves {kind} as {other.api_version}, not as {api_version}"
+    return f"the cluster has no kind {kind} in {api_version}, and no CRD of this release defines it"
+
+
+def _placement_notes(site: Site, items: list[Declared]) -> list[str]:
+    elsewhere: dict[str, list[str]] = {}
+    for item in items:
+        if item.key.namespace and item.key.namespace != site.owner.namespace:
+            elsewhere.setdefault(item.key.namespace, []).append(f"{item.key.kind}/{item.key.name}")
+    return [
+        f"{some(names)}: applied in namespace {namespace}, as the files say, not in {site.owner.namespace}; "
+        "the source's forceNamespace would move them"
+        for namespace, names in elsewhere.items()
+    ]
+
+
+def some(names: list[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

@@ -1,0 +1,99 @@
+"""What goes into the apply path, and what comes out of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field
+
+from towpath.model.base import Model
+from towpath.model.errors import PermanentError
+from towpath.model.manifest import Manifest
+from towpath.model.objects import FieldSelector
+from towpath.model.promotion import DriftPolicy
+from towpath.model.status import Change, Drift, Problem
+from towpath.model.steps import HealthRuleSpec
+
+
+class Bundle(Model):
+    """The objects of one step.
+
+    An object with only `generateName` is made once per promotion, and the next promotion prunes it. So a
+    step that runs a Job is a bundle of one such object.
+    """
+
+    step: str
+    manifests: list[Manifest]
+    commit: str = ""
+    """Of the step's source. Objects are annotated with it."""
+    force_namespace: bool = False
+    helm_release: str | None = None
+    """If Helm has a record of this release, the first rollout runs upgrade hooks, not install hooks."""
+    run_tests: bool = False
+    """Run Helm's test hooks once everything is healthy."""
+    observed: bool = True
+    """Whether health and drift are followed after the rollout."""
+
+
+class Delivery(Model):
+    """Everything that one render puts on a target. It is stored in the cluster as it is."""
+
+    version: str
+    render: str
+    bundles: list[Bundle]
+    secrets: list[str] = Field(default_factory=list, repr=False)
+    """`Redactor.forms` after rendering. They are masked in messages and diffs, also in those of later
+    releases, whose diffs show what this one left. The values of Secrets need not be listed."""
+    memo: dict[str, Any] = Field(default_factory=dict)
+    """The caller's own, kept with the objects."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    ignore_fields: list[FieldSelector] = field(default_factory=list)
+    health_rules: list[HealthRuleSpec] = field(default_factory=list)
+    drift: DriftPolicy = "repair"
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: list[Change]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changes: list[Change] = field(default_factory=list)
+    """What was done, also if it then failed."""
+    problems: list[Problem] = field(default_factory=list)
+    """Why it failed. Empty after a success."""
+    unchecked: list[str] = field(default_factory=list)
+    """Objects that passed because their health could not be judged."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    message: str
+    problems: list[Problem] = field(default_factory=list)
+    """What is not healthy yet."""
+    retrying: bool = False
+    """`message` is a temporary error."""
+
+
+OnProgress = Callable[[Progress], object]
+
+
+@dataclass(frozen=True)
+class Observation:
+    healthy: bool
+    problems: list[Problem]
+    drift: list[Drift]
+    """Differences that still stand, and those repaired since the last observation."""
+
+
+class Refused(PermanentError):
+    """Objects that cannot be applied, or did not become healthy."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = list(problems)

@@ -1,0 +1,152 @@
+"""Finds and repairs what others have changed, from the stored objects."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import structlog
+
+from towpath.kube import marks
+from towpath.kube.applying import Applied, Applier, BeingDeleted
+from towpath.kube.declaring import Declared
+from towpath.kube.diffing import differences, settable_part
+from towpath.kube.inventory import Ledger
+from towpath.kube.managed_fields import fingerprint, overruled
+from towpath.kube.secrecy import Secrecy
+from towpath.kube.sight import Sight
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TowpathError
+from towpath.model.status import Drift
+
+# Seconds between attempts on one object. Something that keeps changing it back must not start a fight.
+_PAUSES = (0, 0, 0, 0, 5, 15, 60, 300)
+_PEACE_SECONDS = 900
+_MOST_FIELDS = 20
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Guarded:
+    item: Declared
+    applier: Applier
+    judged: object = None
+    """The state that `standing` is about. A change of status alone is not looked at again."""
+    standing: Drift | None = None
+    attempts: int = 0
+    last_attempt: float = 0.0
+    due: float | None = None
+    """When to look again even if nothing changes."""
+
+
+class DriftGuard:
+    def __init__(
+        self, site: Site, ledger: Ledger, sight: Sight, secrecy: Secrecy, guarded: list[Guarded]
+    ) -> None:
+        self._site = site
+        self._ledger = ledger
+        self._sight = sight
+        self._secrecy = secrecy
+        self._guarded = guarded
+        self._proven: dict[Guarded, KubeObject] = {}
+
+    @property
+    def standing(self) -> list[Drift]:
+        return [one.standing for one in self._guarded if one.standing]
+
+    @property
+    def due(self) -> list[float]:
+        return [one.due for one in self._guarded if one.due is not None]
+
+    async def check(self, *, repair: bool) -> list[Drift]:
+        """Gives what it repaired."""
+        repaired = []
+        for one in self._guarded:
+            live = self._sight.get(one.item.key)
+            if live and (self._proven.get(one) is live or not self._needs_a_look(one, live)):
+                self._proven[one] = live
+                one.standing = one.due = one.judged = None
+                continue
+            state = repair, live and settable_part(live)
+            now = time.monotonic()
+            if now - one.last_attempt > _PEACE_SECONDS:
+                one.attempts = 0
+            if state == one.judged and (one.due is None or now < one.due):
+                continue
+            one.judged, one.due = state, None
+            try:
+                if drift := await self._look(one, live, repair):
+                    repaired.append(drift)
+            except BeingDeleted:
+                continue
+            except TowpathError as error:
+                one.attempts, one.last_attempt = one.attempts + 1, now
+                one.due = now + max(1, _pause(one))
+                if isinstance(error, PermanentError) and not one.standing:
+                    one.standing = self._drift(one, ["(the server refuses to compare it)"], [])
+                log.warning(
+                    "cannot repair drift",
+                    target=str(self._site.owner),
+                    cause=str(self._secrecy.problem(one.item, error)),
+                )
+        return repaired
+
+    def _needs_a_look(self, one: Guarded, live: KubeObject) -> bool:
+        proof = self._ledger.entries[one.item.key].proof
+        if proof and proof == fingerprint(live, self._site.manager):
+            return False
+        owners = marks.owners_of(live)
+        if owners and self._site.owner not in owners:
+            return False
+        # Another of its targets, or a rollout that was cut short, has rightly put other content there.
+        content = marks.annotations(live).get(marks.CONTENT, one.item.content)
+        is_ours_alone = len(owners) < 2 and self._ledger.inventory.succeeded
+        return content == one.item.content or is_ours_alone
+
+    async def _look(self, one: Guarded, live: KubeObject | None, repair: bool) -> Drift | None:
+        entry = self._ledger.entries[one.item.key]
+        # The watch also loses an object whose label was removed.
+        live = live or await self._site.client.get(one.item.path)
+        if live is None:
+            self._stand(one, self._drift(one, [], []))
+        elif not self._needs_a_look(one, live):
+            one.standing = None
+        elif (foreseen := await one.applier.converge(one.item, live, dry_run=True)).effect == "unchanged":
+            one.standing, entry.proof = None, foreseen.proof
+        else:
+            self._stand(one, self._drift_in(one, foreseen))
+        if not one.standing or not repair:
+            return None
+        if time.monotonic() < (earliest := one.last_attempt + _pause(one)):
+            one.due = earliest
+            return None
+        if live is None and not (await Ledger.load(self._site)).inventory.promotion:
+            raise PermanentError("the target's inventory is gone too, so it takes a rollout to bring it back")
+        applied = await one.applier.converge(one.item, live)
+        entry.proof = applied.proof
+        self._sight.note(applied.after)
+        one.attempts, one.last_attempt = one.attempts + 1, time.monotonic()
+        drift, one.standing, one.judged = one.standing, None, None
+        return drift.model_copy(update={"repaired": True})
+
+    def _stand(self, one: Guarded, drift: Drift) -> None:
+        if not one.standing or (one.standing.fields, one.standing.managers) != (drift.fields, drift.managers):
+            one.standing = drift
+
+    def _drift_in(self, one: Guarded, foreseen: Applied) -> Drift:
+        if foreseen.before is None:
+            return self._drift(one, [], [])
+        fields = differences(foreseen.before, foreseen.after)
+        declared = [path for path in fields if not any(mark in path for mark in marks.WRITTEN)]
+        return self._drift(
+            one, (declared or fields)[:_MOST_FIELDS], overruled(foreseen.before, foreseen.after)
+        )
+
+    def _drift(self, one: Guarded, fields: list[str], managers: list[str]) -> Drift:
+        subject = self._site.subject(one.item.key)
+        return Drift(subject=subject, fields=fields, managers=managers, at=datetime.now(UTC))
+
+
+def _pause(one: Guarded) -> float:
+    return _PAUSES[min(one.attempts, len(_PAUSES) - 1)]

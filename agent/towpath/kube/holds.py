@@ -1,0 +1,95 @@
+"""Stops that a cluster's operator sets by creating a ConfigMap."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from towpath.kube.client import Client, Connection
+from towpath.kube.discovery import CONFIG_MAPS
+from towpath.kube.limits import Limits
+from towpath.kube.marks import CLUSTER_HOLD, NAMESPACE_HOLD
+from towpath.kube.watching import Query, Watch, Watches
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError
+from towpath.model.status import Hold
+
+# Renewing one watch this often shows a server that has stopped answering, with no other request.
+_PULSE_SECONDS = 10
+
+
+class Holds:
+    def __init__(self, connection: Connection, watches: Watches, limits: Limits, home: str) -> None:
+        self._connection = connection
+        self._watches = watches
+        self._limits = limits
+        self._home = home
+        self._by_namespace: dict[str, Watch] = {}
+        self._known: tuple[list[Hold], str] = ([], "")
+        self._listeners: set[Callable[[], object]] = set()
+        self._changed = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        query = Query(CONFIG_MAPS, self._home, name=CLUSTER_HOLD, renew_after=_PULSE_SECONDS)
+        self._whole_cluster = self._watches.join(Client(self._connection), query, self._notice)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for watch in {self._whole_cluster, *self._by_namespace.values()}:
+            watch.leave(self._notice)
+
+    @property
+    def current(self) -> list[Hold]:
+        """The whole cluster's first, then those of the namespaces that `on` has been asked about."""
+        holds = [Hold(reason=_reason(marker)) for marker in self._whole_cluster.objects.values()]
+        for namespace, watch in sorted(self._by_namespace.items()):
+            if marker := watch.objects.get((namespace, NAMESPACE_HOLD)):
+                holds.append(Hold(namespace=namespace, reason=_reason(marker)))
+        return holds
+
+    @property
+    def trouble(self) -> str:
+        return str(self._whole_cluster.error or "")
+
+    async def on(self, namespace: str) -> Hold | None:
+        """The hold that stops this namespace. It raises if that cannot be known."""
+        try:
+            await self._whole_cluster.ready()
+            if namespace not in self._by_namespace:
+                client = Client(self._connection, self._limits.user_for(namespace))
+                query = Query(CONFIG_MAPS, namespace, name=NAMESPACE_HOLD)
+                self._by_namespace[namespace] = await self._watches.join_widest(client, query, self._notice)
+                self._notice()
+            await self._by_namespace[namespace].ready()
+        except PermanentError as error:
+            raise PermanentError(f"cannot look for holds: {error}") from None
+        return next((hold for hold in self.current if hold.namespace in (None, namespace)), None)
+
+    async def released(self, namespace: str) -> None:
+        """Returns once no hold stops this namespace."""
+        while await self.on(namespace):
+            await self.changed()
+
+    def changed(self) -> Coroutine[None, None, object]:
+        """Await it for the first change of `current` or `trouble` after this call."""
+        return self._changed.wait()
+
+    @contextmanager
+    def telling(self, listener: Callable[[], object]) -> Iterator[None]:
+        self._listeners.add(listener)
+        try:
+            yield
+        finally:
+            self._listeners.discard(listener)
+
+    def _notice(self, *_: object) -> None:
+        if (now := (self.current, self.trouble)) != self._known:
+            self._known = now
+            for listener in self._listeners:
+                listener()
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+
+def _reason(marker: KubeObject) -> str:
+    return str((marker.get("data") or {}).get("reason", ""))[:500]

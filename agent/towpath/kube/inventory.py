@@ -1,0 +1,197 @@
+"""The in-cluster record of what a target holds. An object is in it before it is applied."""
+
+import hmac
+from dataclasses import replace
+from typing import Self
+
+import structlog
+from pydantic import Field, ValidationError
+
+from towpath.kube.declaring import Declared
+from towpath.kube.delivery import Delivery
+from towpath.kube.discovery import SECRETS
+from towpath.kube.identity import ObjectKey, Owner, group_of
+from towpath.kube.shelf import Shelf
+from towpath.kube.site import Site
+from towpath.model.base import Mutable
+from towpath.model.errors import PermanentError
+from towpath.model.status import Change, Effect
+
+_INVENTORY = "inventory"
+_RENDER = "render-"
+
+log = structlog.get_logger()
+
+
+class Entry(Mutable):
+    api_version: str
+    kind: str
+    namespace: str | None = None
+    name: str
+    step: str
+    observed: bool = True
+    dropped: bool = False
+    """It is no longer declared, and waits to be pruned."""
+    content: str = ""
+    """The hash of what was last applied. Empty until then."""
+    proof: str = ""
+    """Shows without a request that nobody has touched it since: see `managed_fields.fingerprint`."""
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(group_of(self.api_version), self.kind, self.namespace, self.name)
+
+    def change(self, effect: Effect, note: str = "") -> Change:
+        named = self.model_dump(include={"step", "api_version", "kind", "namespace", "name"})
+        return Change(**named, effect=effect, note=note)
+
+
+class StoredRender(Mutable):
+    seal: str
+    version: str
+    render: str
+    chunks: int
+    succeeded: bool = False
+
+    @property
+    def name(self) -> str:
+        return _RENDER + self.seal[:16]
+
+
+class Inventory(Mutable):
+    entries: list[Entry] = Field(default_factory=list)
+    renders: list[StoredRender] = Field(default_factory=list)
+    """The current one is last."""
+    installed: list[str] = Field(default_factory=list)
+    """The steps that have ever succeeded here."""
+    promotion: str = ""
+    done: list[str] = Field(default_factory=list)
+    """What this promotion must not do again."""
+    succeeded: bool = False
+
+
+class Ledger:
+    """A target's inventory and stored renders. Changes are durable only after `save`."""
+
+    def __init__(self, site: Site, inventory: Inventory) -> None:
+        self._site = site
+        self._shelf = Shelf(site)
+        self.inventory = inventory
+        self.entries = {entry.key: entry for entry in inventory.entries}
+
+    @classmethod
+    async def load(cls, site: Site, owner: Owner | None = None) -> Self:
+        site = replace(site, owner=owner or site.owner)
+        content = await Shelf(site).get(_INVENTORY)
+        try:
+            return cls(site, Inventory.model_validate_json(content) if content else Inventory())
+        except ValidationError:
+            raise Shelf(site).damaged(_INVENTORY) from None
+
+    async def save(self) -> None:
+        self.inventory.entries = list(self.entries.values())
+        await self._shelf.put(_INVENTORY, self.inventory.model_dump_json(exclude_defaults=True).encode())
+
+    async def mark_done(self, deed: str) -> None:
+        self.inventory.done.append(deed)
+        await self.save()
+
+    async def is_installed(self, step: str, helm_release: str | None) -> bool:
+        if step in self.inventory.installed or not helm_release:
+            return step in self.inventory.installed
+        records, _ = await self._site.client.list_all(
+            SECRETS.path(self._site.owner.namespace),
+            {"labelSelector": f"owner=helm,name={helm_release},status in (deployed,superseded)"},
+            metadata_only=True,
+        )
+        return bool(records)
+
+    def expect(self, items: list[Declared], promotion: str) -> None:
+        """Makes these the declared objects, and all others dropped ones."""
+        if self.inventory.promotion != promotion:
+            self.inventory.promotion, self.inventory.done, self.inventory.succeeded = promotion, [], False
+        for entry in self.entries.values():
+            entry.dropped = True
+        # Hooks first, so that an object which is also a hook is entered as the object.
+        for item in sorted(items, key=lambda item: item.hook is None):
+            known = self.entries.get(item.key)
+            self.entries[item.key] = Entry(
+                api_version=item.resource.api_version,
+                kind=item.key.kind,
+                namespace=item.key.namespace,
+                name=item.key.name,
+                step=item.bundle.step,
+                observed=item.bundle.observed and not item.hook,
+                content=known.content if known else "",
+                proof=known.proof if known else "",
+            )
+
+    async def begin(self, delivery: Delivery, items: list[Declared], promotion: str) -> None:
+        content = delivery.model_dump_json().encode()
+        stored = StoredRender(
+            seal=self._seal(content), version=delivery.version, render=delivery.render, chunks=0
+        )
+        stored.chunks = await self._shelf.put_large(stored.name, content)
+        earlier = self.inventory.renders
+        stored.succeeded = any(other.succeeded for other in earlier if other.seal == stored.seal)
+        renders = [*(other for other in earlier if other.seal != stored.seal), stored]
+        # However many releases fail, the last good one and the one to roll back to from there stay.
+        wanted = renders[-self._site.settings.keep_renders :] + [r for r in renders if r.succeeded][-2:]
+        self.inventory.renders = [render for render in renders if render in wanted]
+        self.expect(items, promotion)
+        await self.save()
+        if len(self.inventory.renders) < len(renders):
+            await self._sweep()
+
+    async def succeed(self) -> None:
+        self.inventory.succeeded = self.inventory.renders[-1].succeeded = True
+        await self.save()
+
+    async def erase(self) -> None:
+        self.inventory.renders = []
+        await self._sweep()
+        await self._shelf.delete(_INVENTORY)
+
+    async def stored(self, *, render: str | None = None, version: str | None = None) -> Delivery | None:
+        fitting = [
+            stored
+            for stored in reversed(self.inventory.renders)
+            if render in (None, stored.render) and version in (None, stored.version)
+        ]
+        if version:
+            fitting.sort(key=lambda stored: not stored.succeeded)
+        return await self._open(fitting[0]) if fitting else None
+
+    async def live_deliveries(self) -> list[Delivery]:
+        """Those whose objects may be in the cluster: from the current one back to the last that succeeded."""
+        deliveries = []
+        for stored in reversed(self.inventory.renders):
+            if delivery := await self._open(stored):
+                deliveries.append(delivery)
+            is_current = stored is self.inventory.renders[-1]
+            if self.inventory.succeeded if is_current else stored.succeeded:
+                break
+        return deliveries
+
+    async def _open(self, stored: StoredRender) -> Delivery | None:
+        try:
+            content = await self._shelf.get_large(stored.name, stored.chunks)
+        except PermanentError:
+            content = None
+        if content is None or not hmac.compare_digest(self._seal(content).encode(), stored.seal.encode()):
+            log.warning(
+                "a stored render is missing, was edited, or was sealed with another key",
+                target=str(self._site.owner),
+                version=stored.version,
+            )
+            return None
+        return Delivery.model_validate_json(content)
+
+    def _seal(self, content: bytes) -> str:
+        return hmac.digest(self._site.seal_key, f"{self._site.owner}\n".encode() + content, "sha256").hex()
+
+    async def _sweep(self) -> None:
+        wanted = {stored.name for stored in self.inventory.renders}
+        for name in await self._shelf.names():
+            if name.startswith(_RENDER) and name.rpartition("-")[0] not in wanted:
+                await self._shelf.delete(name)

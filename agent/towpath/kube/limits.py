@@ -1,0 +1,55 @@
+"""The bounds that a cluster's admin has set for the agent."""
+
+from fnmatch import fnmatchcase
+
+from towpath.kube.discovery import Resource
+from towpath.kube.identity import NAMESPACE, ObjectKey
+from towpath.model.errors import PermanentError
+from towpath.runtime.settings.kube import KubeSettings
+
+
+class Limits:
+    def __init__(self, settings: KubeSettings) -> None:
+        self._settings = settings
+
+    @property
+    def unbounded(self) -> bool:
+        return self._settings.namespaces is None and not self._settings.service_accounts
+
+    def allows_namespace(self, namespace: str) -> bool:
+        allowed = self._settings.namespaces
+        return allowed is None or any(fnmatchcase(namespace, pattern) for pattern in allowed)
+
+    def check_namespace(self, namespace: str) -> None:
+        if not self.allows_namespace(namespace):
+            allowed = ", ".join(self._settings.namespaces or ["none"])
+            raise PermanentError(
+                f"this cluster's agent may not use namespace {namespace} (agent.kube.namespaces: {allowed})"
+            )
+
+    def check_kind(self, resource: Resource) -> None:
+        allowed = self._settings.cluster_kinds
+        if allowed is None:
+            allowed = ["*"] if self._settings.namespaces is None else []
+        names = (resource.kind, f"{resource.kind}.{resource.group}")
+        if not resource.namespaced and not any(fnmatchcase(n, pattern) for n in names for pattern in allowed):
+            raise PermanentError(
+                f"this cluster's agent may not use the cluster-scoped kind {resource.kind} "
+                f"(agent.kube.clusterKinds: {', '.join(allowed) or 'none'})"
+            )
+
+    def check(self, resource: Resource, key: ObjectKey) -> None:
+        self.check_kind(resource)
+        if namespace := key.name if key.type == NAMESPACE else key.namespace:
+            self.check_namespace(namespace)
+
+    def user_for(self, namespace: str) -> str | None:
+        for pattern, account in self._settings.service_accounts.items():
+            if fnmatchcase(namespace, pattern):
+                home, _, name = account.rpartition("/")
+                return f"system:serviceaccount:{home or namespace}:{name}"
+        return None
+
+    def home(self, own_namespace: str | None) -> str:
+        named = [name for name in self._settings.namespaces or [] if "*" not in name]
+        return self._settings.home_namespace or own_namespace or next(iter(named), "default")

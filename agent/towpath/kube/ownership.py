@@ -1,0 +1,99 @@
+"""Whether a target may apply an object that already exists."""
+
+from dataclasses import dataclass
+
+from towpath.kube import marks
+from towpath.kube.declaring import Declared
+from towpath.kube.identity import NAMESPACE, ObjectKey, Owner
+from towpath.kube.inventory import Ledger
+from towpath.kube.managed_fields import entries_of
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError
+
+_ARGO_MANAGERS = ("argocd-controller", "argocd-application-controller")
+_ARGO_HANDOVER = (
+    "Argo CD manages it (application {name}). To hand it over without deleting anything: "
+    "1. run `argocd app delete {name} --cascade=false`, after removing what would create the Application "
+    "again; 2. annotate the object in Git with {take_from}: argocd"
+)
+_FLUX_HANDOVER = (
+    "Flux manages it ({kind} {name}). To hand it over without deleting anything: "
+    "1. run `flux suspend {command} {name}`; 2. delete the {kind} while it is suspended; "
+    "3. annotate the object in Git with {take_from}: flux"
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    owners: list[Owner]
+    """After the apply, ourselves included."""
+    is_new: bool
+    """It is not ours yet."""
+    note: str = ""
+
+
+class Ownership:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._ledgers: dict[Owner, Ledger] = {}
+
+    async def claim(self, item: Declared, live: KubeObject | None) -> Claim:
+        us = self._site.owner
+        if live is None:
+            return Claim([us], is_new=True)
+        listed = marks.owners_of(live)
+        if us in listed:
+            return Claim(listed, is_new=False)
+        giver = marks.annotations(item.body).get(marks.TAKE_FROM)
+        _refuse_if_synced(live, giver)
+        sharers, notes = [], []
+        for other in listed:
+            if not await self._still_declares(other, item.key):
+                continue
+            if item.key.type == NAMESPACE or (other.app == us.app and not item.resource.namespaced):
+                sharers.append(other)
+                notes.append(f"shared with {other.in_words()}")
+            elif other.app == giver != us.app:
+                notes.append(f"taken from {other.in_words()}")
+            else:
+                raise PermanentError(_conflict(us, other))
+        return Claim([*sharers, us], is_new=True, note="; ".join(notes))
+
+    async def _still_declares(self, other: Owner, key: ObjectKey) -> bool:
+        try:
+            # A remembered inventory is believed only when it says yes: the other may be rolling out now.
+            if other not in self._ledgers or not _declares(self._ledgers[other], key):
+                self._ledgers[other] = await Ledger.load(self._site, other)
+        except PermanentError:
+            return True
+        return _declares(self._ledgers[other], key)
+
+
+def _declares(ledger: Ledger, key: ObjectKey) -> bool:
+    return key in ledger.entries and not ledger.entries[key].dropped
+
+
+def _conflict(us: Owner, other: Owner) -> str:
+    way_out = (
+        "two targets cannot own one object: give each its own namespace, or set the source's forceNamespace"
+        if other.app == us.app
+        else f"release {other.app} without it first, or annotate it here with {marks.TAKE_FROM}: {other.app}"
+    )
+    return f"{us.in_words()} declares it, and so does {other.in_words()}; {way_out}"
+
+
+def _refuse_if_synced(live: KubeObject, giver: str | None) -> None:
+    labels = marks.labels(live)
+    application = marks.annotations(live).get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
+    application = application or labels.get("argocd.argoproj.io/instance", "")
+    # Argo CD's older tracking label is also one that most charts set, so alone it shows nothing.
+    if any(entry.get("manager") in _ARGO_MANAGERS for entry in entries_of(live)):
+        application = application or labels.get("app.kubernetes.io/instance", "")
+    if application and giver != "argocd":
+        raise PermanentError(_ARGO_HANDOVER.format(name=application, take_from=marks.TAKE_FROM))
+    for group, kind in (("kustomize", "Kustomization"), ("helm", "HelmRelease")):
+        if (name := labels.get(f"{group}.toolkit.fluxcd.io/name")) and giver != "flux":
+            raise PermanentError(
+                _FLUX_HANDOVER.format(kind=kind, command=kind.lower(), name=name, take_from=marks.TAKE_FROM)
+            )

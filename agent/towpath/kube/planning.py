@@ -1,0 +1,183 @@
+"""Finds out what a rollout would do, by server-side dry runs."""
+
+from dataclasses import dataclass
+
+from towpath.kube.api_errors import Rejected, WebhookDown
+from towpath.kube.applying import Applied, Applier, BeingDeleted
+from towpath.kube.declaring import Declared, declare, some
+from towpath.kube.delivery import Delivery, Plan, Policy, Refused
+from towpath.kube.discovery import NAMESPACES
+from towpath.kube.health.reading import text
+from towpath.kube.identity import DEFINITION, NAMESPACE, ObjectKey
+from towpath.kube.inventory import Ledger
+from towpath.kube.ordering import FOUNDATIONS, wave_of
+from towpath.kube.pruning import Pruner
+from towpath.kube.secrecy import Secrecy
+from towpath.kube.shelf import create_target_namespace
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.model.status import Change, Problem
+
+
+async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
+    declarations = await declare(site, delivery, promotion="")
+    ledger = await Ledger.load(site)
+    secrecy = Secrecy(site, [delivery, *await ledger.live_deliveries()])
+    applier = Applier(site, ledger, declarations.items, policy.ignore_fields, delivery.version)
+    items = await _due(declarations.items, ledger)
+    rehearsal = _Rehearsal(site, applier, await applier.read_ours(items))
+    notes = declarations.notes + await rehearsal.look_at_namespaces(items)
+    findings = _Findings([], list(declarations.problems), [])
+
+    foundations = [item for item in items if wave_of(item.key) == FOUNDATIONS]
+    rest = sorted((item for item in items if item not in foundations), key=lambda item: wave_of(item.key))
+    rehearsal.coming = {item.key for item in items if item.key not in rehearsal.live}
+    for group in (foundations, rest):
+        for item, result in await site.each(group, rehearsal.rehearse):
+            if isinstance(result, TowpathError):
+                findings.add_error(secrecy.problem(item, result), result)
+            elif item.hook:
+                findings.changes.append(
+                    item.change("run", note=f"hook: {', '.join(sorted(item.hook.events))}")
+                )
+            else:
+                findings.changes.append(await secrecy.change(item, result))
+
+    pruner = Pruner(site, ledger)
+    declared = {item.key for item in declarations.items}
+    dropped = [entry for key, entry in ledger.entries.items() if key not in declared]
+    for entry, fate in await site.each(dropped, lambda entry: pruner.drop(entry, dry_run=True)):
+        if isinstance(fate, TowpathError):
+            findings.add_error(secrecy.scrubbed(pruner.problem(entry, fate)), fate)
+        elif fate:
+            findings.changes.append(fate)
+
+    if findings.lasting:
+        raise Refused(*findings.lasting)
+    if findings.passing:
+        raise TemporaryError(str(findings.passing[0]))
+    gone = {entry.step for entry in dropped} - {bundle.step for bundle in delivery.bundles}
+    notes += [f"the pipeline no longer has step {step}, so its objects are pruned" for step in sorted(gone)]
+    notes += [f"{some(subjects)}: {why}" for why, subjects in rehearsal.doubts.items()]
+    return Plan(findings.changes, notes)
+
+
+async def _due(items: list[Declared], ledger: Ledger) -> list[Declared]:
+    """All objects, and the hooks that this rollout would run."""
+    events: dict[str, set[str]] = {}
+    for bundle in {item.bundle.step: item.bundle for item in items if item.hook}.values():
+        moment = "upgrade" if await ledger.is_installed(bundle.step, bundle.helm_release) else "install"
+        events[bundle.step] = {f"pre-{moment}", f"post-{moment}", *(["test"] if bundle.run_tests else [])}
+    return [item for item in items if not item.hook or item.hook.events & events[item.bundle.step]]
+
+
+@dataclass
+class _Findings:
+    changes: list[Change]
+    lasting: list[Problem]
+    passing: list[Problem]
+
+    def add_error(self, problem: Problem, error: TowpathError) -> None:
+        (self.lasting if isinstance(error, PermanentError) else self.passing).append(problem)
+
+
+class _Rehearsal:
+    """A dry run cannot build on another, so some failures only mean that a thing is not there yet."""
+
+    def __init__(self, site: Site, applier: Applier, live: dict[ObjectKey, KubeObject]) -> None:
+        self._site = site
+        self._applier = applier
+        self._missing_namespaces: set[str] = set()
+        self._changing_kinds: set[tuple[str, str]] = set()
+        self._webhooks: set[str] = set()
+        self.live = live
+        self.coming: set[ObjectKey] = set()
+        self.doubts: dict[str, list[str]] = {}
+
+    async def look_at_namespaces(self, items: list[Declared]) -> list[str]:
+        own = self._site.owner.namespace
+        self._webhooks = {
+            text(webhook, "name")
+            for item in items
+            if item.key.kind.endswith("WebhookConfiguration")
+            for webhook in item.body.get("webhooks") or []
+        }
+        for namespace in {own, *(item.key.namespace for item in items if item.key.namespace)}:
+            try:
+                if not await self._site.client.get(NAMESPACES.path(None, namespace)):
+                    self._missing_namespaces.add(namespace)
+            except Rejected:
+                continue  # An agent without cluster-wide rights finds out from the dry runs.
+        if own not in self._missing_namespaces:
+            return []
+        await create_target_namespace(self._site, dry_run=True)
+        return [f"namespace {own} does not exist and will be created"]
+
+    async def rehearse(self, item: Declared) -> Applied:
+        as_new = Applied("created", None, item.body)
+        try:
+            if item.key.namespace in self._missing_namespaces:
+                self._check_namespace_comes(item)
+            if not item.served:
+                self._doubt(item, "not checked, because the CRD comes with this release")
+            elif item.key.namespace in self._missing_namespaces:
+                await self._check_elsewhere(item)
+            elif item.hook or item.generated:
+                await self._applier.ownership.claim(item, await self._site.client.get(item.path))
+                await self._applier.check_as_new(item)
+            else:
+                applied = await self._applier.converge(item, self.live.get(item.key), dry_run=True)
+                if item.key.type == DEFINITION and applied.effect != "unchanged":
+                    spec = item.body["spec"]
+                    self._changing_kinds.add((text(spec, "group"), text(spec, "names", "kind")))
+                return applied
+        except TowpathError as error:
+            if not (excuse := self._excuse(item, error)):
+                raise
+            self._doubt(item, f"not checked, because {excuse}")
+            if live := await self._site.client.get(item.path):
+                return Applied("changed", live, live, note="not compared")
+        return as_new
+
+    def _check_namespace_comes(self, item: Declared) -> None:
+        name = item.key.namespace or ""
+        if name != self._site.owner.namespace and ObjectKey(*NAMESPACE, None, name) not in self.coming:
+            raise PermanentError(
+                f"its namespace {name} does not exist and is not in this release; "
+                f"the source's forceNamespace would move it to {self._site.owner.namespace}"
+            )
+
+    async def _check_elsewhere(self, item: Declared) -> None:
+        try:
+            await self._applier.check_as_new(item, self._site.home)
+        except Rejected as error:
+            if error.is_invalid:
+                raise
+            self._doubt(item, f"not checked, because namespace {item.key.namespace} does not exist yet")
+        else:
+            self._doubt(
+                item, f"valid, but not checked against the policies of the new namespace {item.key.namespace}"
+            )
+
+    def _excuse(self, item: Declared, error: TowpathError) -> str:
+        message = str(error)
+        if isinstance(error, BeingDeleted):
+            return "it is being deleted, and will be created again afterwards"
+        if isinstance(error, WebhookDown) and any(f'"{name}"' in message for name in self._webhooks):
+            return "a webhook of this release does not answer yet"
+        if not isinstance(error, Rejected) or error.is_by_policy:
+            return ""
+        if "does not support dry run" in message:
+            return "a webhook does not support dry runs"
+        if error.is_invalid and item.key.type in self._changing_kinds:
+            return "the CRD changes with this release"
+        if error.code in (403, 404) and ("not found" in message or "was found" in message):
+            for key in self.coming - {item.key}:
+                is_named = f'"{key.name}" not found' in message or f" {key.name} was found" in message
+                if is_named and key.kind.lower() in message.lower():
+                    return f"{key.kind}/{key.name} comes with this release"
+        return ""
+
+    def _doubt(self, item: Declared, why: str) -> None:
+        self.doubts.setdefault(why, []).append(f"{item.key.kind}/{item.key.name}")

@@ -1,0 +1,246 @@
+"""One promotion's work at a target.
+
+Every part can be done again, so a temporary error, like a restart, simply starts the step over.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from towpath.kube.api_errors import WebhookDown
+from towpath.kube.applying import Applied, Applier
+from towpath.kube.assessing import JudgeObject
+from towpath.kube.declaring import Declarations, Declared, declare
+from towpath.kube.delivery import Delivery, OnProgress, Outcome, Policy, Progress, Refused
+from towpath.kube.health.judging import Judge, judge_with
+from towpath.kube.hooks import HookRunner
+from towpath.kube.identity import DEFINITION, ObjectKey
+from towpath.kube.inventory import Entry, Ledger
+from towpath.kube.ordering import FOUNDATIONS, in_waves, is_custom, wave_of
+from towpath.kube.pruning import Pruner
+from towpath.kube.secrecy import Secrecy
+from towpath.kube.sight import Sight
+from towpath.kube.site import Site
+from towpath.kube.waiting import wait_until_healthy
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.model.status import Change, Problem
+from towpath.runtime.retry import retry
+
+_FINALIZER_SECONDS = 20
+
+
+class Rollout:
+    def __init__(
+        self,
+        site: Site,
+        delivery: Delivery,
+        policy: Policy,
+        promotion: str,
+        deadline: datetime,
+        rollback: bool,
+        on_progress: OnProgress,
+    ) -> None:
+        self._site = site
+        self._delivery = delivery
+        self._policy = policy
+        self._promotion = promotion
+        self._deadline = deadline
+        self._rollback = rollback
+        self._on_progress = on_progress
+        self._secrecy = Secrecy(site, [delivery])
+        self._has_begun = False
+        self._progress = Progress("starting")
+        self._changes: dict[tuple[object, ...], Change] = {}
+        self._unchecked: list[str] = []
+
+    async def deploy(self, step: str, verdict: JudgeObject | None = None) -> Outcome:
+        """Applies one bundle, waits for its health and prunes what it dropped.
+
+        `verdict` replaces the health rules for this bundle's objects, once their generation is observed.
+        """
+        judge = partial(judge_with, verdict) if verdict else Judge(self._policy.health_rules).judge
+        return await self._until_deadline(lambda: self._deploy(step, judge))
+
+    async def finish(self) -> Outcome:
+        """Call it when all steps have succeeded. Prunes steps that the pipeline no longer has."""
+        return await self._until_deadline(self._finish)
+
+    async def uninstall(self) -> Outcome:
+        return await self._until_deadline(self._uninstall)
+
+    async def _until_deadline(self, work: Callable[[], Awaitable[None]]) -> Outcome:
+        self._changes, self._unchecked, problems = {}, [], []
+        try:
+            async with asyncio.timeout((self._deadline - datetime.now(UTC)).total_seconds()):
+                await retry(work, on_error=lambda error: self._tell(Progress(str(error), retrying=True)))
+        except TimeoutError:
+            problems = [
+                problem.model_copy(update={"message": f"{problem.message} at the deadline"})
+                for problem in self._progress.problems
+            ] or [Problem(message=f"the deadline passed: {self._progress.message}")]
+        except Refused as refusal:
+            problems = refusal.problems
+        except PermanentError as error:
+            problems = [Problem(message=str(error))]
+        return Outcome(
+            list(self._changes.values()), list(map(self._secrecy.scrubbed, problems)), self._unchecked
+        )
+
+    async def _begin(self) -> None:
+        if self._has_begun:
+            return
+        declarations = await declare(self._site, self._delivery, self._promotion)
+        if declarations.problems:
+            raise Refused(*declarations.problems)
+        ledger = await Ledger.load(self._site)
+        self._equip(ledger, [self._delivery, *await ledger.live_deliveries()], declarations)
+        await ledger.begin(self._delivery, declarations.items, self._promotion)
+        self._has_begun = True
+
+    def _equip(self, ledger: Ledger, deliveries: list[Delivery], declarations: Declarations) -> None:
+        site, version = self._site, deliveries[0].version
+        self._ledger = ledger
+        self._declarations = declarations
+        self._secrecy = Secrecy(site, deliveries)
+        self._applier = Applier(site, ledger, declarations.items, self._policy.ignore_fields, version)
+        self._hooks = HookRunner(site, ledger, self._applier, self._secrecy, self._record, self._tell)
+
+    async def _deploy(self, step: str, judge: JudgeObject) -> None:
+        await self._begin()
+        inventory = self._ledger.inventory
+        items = self._declarations.of_step(step)
+        objects = [item for item in items if not item.hook]
+        moment = await self._moment(items)
+        if f"{step} healthy" in inventory.done:
+            for item in objects:
+                self._record(item.change("unchanged"))
+        else:
+            await self._apply_until_healthy(items, moment, judge)
+            inventory.done.append(f"{step} healthy")
+        await self._hooks.run(items, f"post-{moment}")
+        if items[0].bundle.run_tests and not self._rollback:
+            await self._hooks.run(items, "test")
+        await self._prune(lambda entry: entry.dropped and entry.step == step)
+        if step not in inventory.installed:
+            inventory.installed.append(step)
+            inventory.done.append(f"{step} {moment}")
+        await self._ledger.save()
+
+    async def _moment(self, items: list[Declared]) -> str:
+        bundle = items[0].bundle
+        if self._rollback:
+            return "rollback"
+        if f"{bundle.step} install" in self._ledger.inventory.done:
+            return "install"
+        release = bundle.helm_release if any(item.hook for item in items) else None
+        return "upgrade" if await self._ledger.is_installed(bundle.step, release) else "install"
+
+    async def _apply_until_healthy(self, items: list[Declared], moment: str, judge: JudgeObject) -> None:
+        objects = [item for item in items if not item.hook]
+        foundations = [item for item in objects if wave_of(item.key) == FOUNDATIONS]
+        with Sight(self._site) as sight:
+            results = await self._apply(foundations, sight)
+            if definitions := {key: one.after for key, one in results.items() if key.type == DEFINITION}:
+                await wait_until_healthy(self._site, sight, definitions, Judge([]).judge, self._tell)
+            await self._hooks.run(items, f"pre-{moment}")
+            results |= await self._apply([item for item in objects if item not in foundations], sight)
+            changed = {key for key, one in results.items() if one.effect not in ("unchanged", "adopted")}
+            self._unchecked = await wait_until_healthy(
+                self._site,
+                sight,
+                {key: one.after for key, one in results.items()},
+                judge,
+                self._tell,
+                awaiting_status={
+                    item.key
+                    for item in objects
+                    if item.key in changed and item.resource.has_status and is_custom(item.key)
+                },
+                may_recover=set(results) - changed if changed else (),
+            )
+
+    async def _apply(self, objects: list[Declared], sight: Sight) -> dict[ObjectKey, Applied]:
+        if not objects:
+            return {}
+        self._tell(Progress(f"applying {len(objects)} objects" if objects[1:] else "applying 1 object"))
+        seen = await self._applier.read_ours(objects)
+        results: dict[ObjectKey, Applied] = {}
+        failures: list[tuple[Problem, TowpathError]] = []
+        for wave in in_waves(objects, lambda item: item.key):
+            for item, result in await self._site.each(wave, partial(self._apply_one, seen, sight)):
+                if isinstance(result, TowpathError):
+                    failures.append((self._secrecy.problem(item, result), result))
+                else:
+                    results[item.key] = result
+            # What serves a silent webhook may be in a later wave.
+            if not all(isinstance(error, WebhookDown) for _, error in failures):
+                break
+        await self._ledger.save()
+        if lasting := [problem for problem, error in failures if isinstance(error, PermanentError)]:
+            raise Refused(*lasting)
+        if failures:
+            raise TemporaryError(str(failures[0][0]))
+        return results
+
+    async def _apply_one(self, seen: dict[ObjectKey, KubeObject], sight: Sight, item: Declared) -> Applied:
+        entry = self._ledger.entries[item.key]
+        # Watching begins first, so that the end of a Job is seen even if it is deleted at once.
+        await sight.follow(item.resource, item.key)
+        if item.generated and entry.content and not await self._site.client.get(item.path):
+            raise PermanentError("it was deleted before it was seen to end")
+        applied = await self._applier.converge(item, seen.get(item.key))
+        entry.content, entry.proof = item.content, applied.proof
+        sight.note(applied.after)
+        self._record(await self._secrecy.change(item, applied))
+        return applied
+
+    async def _finish(self) -> None:
+        await self._begin()
+        await self._prune(lambda entry: entry.dropped)
+        steps = {bundle.step for bundle in self._delivery.bundles}
+        self._ledger.inventory.installed = [
+            step for step in self._ledger.inventory.installed if step in steps
+        ]
+        await self._ledger.succeed()
+
+    async def _uninstall(self) -> None:
+        ledger = await Ledger.load(self._site)
+        if not ledger.inventory.promotion:
+            return
+        deliveries = await ledger.live_deliveries() or [self._delivery]
+        declarations = await declare(self._site, deliveries[0], self._promotion)
+        self._equip(ledger, deliveries, declarations)
+        hooks = [
+            item
+            for item in declarations.items
+            if item.hook and item.hook.events & {"pre-delete", "post-delete"}
+        ]
+        ledger.expect(hooks, self._promotion)
+        await ledger.save()
+        await self._hooks.run(hooks, "pre-delete")
+        await self._prune(lambda entry: entry.dropped, patience=math.inf)
+        await self._hooks.run(hooks, "post-delete")
+        await self._prune(lambda _: True, patience=math.inf)
+        await ledger.erase()
+
+    async def _prune(self, wanted: Callable[[Entry], bool], patience: float = _FINALIZER_SECONDS) -> None:
+        if entries := list(filter(wanted, self._ledger.entries.values())):
+            self._tell(Progress("pruning"))
+            await Pruner(self._site, self._ledger).prune(entries, self._record, self._tell, patience)
+
+    def _record(self, change: Change) -> None:
+        # After a retry the object is unchanged, but the first attempt's effect is the one that counts.
+        key = change.api_version, change.kind, change.namespace, change.name, change.effect == "run"
+        if key not in self._changes or self._changes[key].effect == "unchanged":
+            self._changes[key] = change
+
+    def _tell(self, progress: Progress) -> None:
+        problems = list(map(self._secrecy.scrubbed, progress.problems))
+        message = self._secrecy.scrub(progress.message) if progress.retrying else progress.message
+        progress = Progress(message, problems, progress.retrying)
+        if progress != self._progress:
+            self._progress = progress
+            self._on_progress(progress)

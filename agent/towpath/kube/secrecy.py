@@ -1,0 +1,75 @@
+"""Everything that the apply path says about an object passes through here."""
+
+import asyncio
+import re
+from typing import Any
+
+from towpath.kube.applying import Applied
+from towpath.kube.declaring import Declared
+from towpath.kube.delivery import Delivery
+from towpath.kube.diffing import Path, unified_diff
+from towpath.kube.identity import SECRET, ObjectKey
+from towpath.kube.site import Site
+from towpath.model.redaction import MASK, Redactor
+from towpath.model.status import Change, Problem
+
+_NAMING = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
+# How the server quotes what it was given: a Go string, a dump of a structure, or a bare word.
+_QUOTED_VALUE = re.compile(
+    r"""((?:Invalid|Unsupported|Duplicate)\ value:\ |,\ got\ |unmarshal\ number\ )
+        ("(?:[^"\\]|\\.)*"|[^\s:]*[{\[(].*[}\])]|[^\s:]+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_WHOLE_STRUCTURE = re.compile(r"(Invalid value: )[\w.&*\[\]]*\{.{200,}\}(?=: )", re.DOTALL)
+_LONGEST_MESSAGE = 1500
+
+
+class Secrecy:
+    def __init__(self, site: Site, deliveries: list[Delivery]) -> None:
+        """Live objects hold the secrets of earlier deliveries, so those are needed too."""
+        self._site = site
+        self._redactor = Redactor()
+        self._encrypted: set[tuple[Any, Any]] = set()
+        for delivery in deliveries:
+            self._redactor.forms.update(delivery.secrets)
+            for manifest in (manifest for bundle in delivery.bundles for manifest in bundle.manifests):
+                self._redactor.add_if_secret(manifest.object)
+                if manifest.encrypted and isinstance(metadata := manifest.object.get("metadata"), dict):
+                    self._encrypted.add((str(manifest.object.get("kind")), str(metadata.get("name"))))
+
+    def scrub(self, text: str) -> str:
+        return self._redactor.scrub(text)
+
+    def scrubbed(self, problem: Problem) -> Problem:
+        details = [self.scrub(line) for line in problem.details]
+        return Problem(subject=problem.subject, message=self.scrub(problem.message), details=details)
+
+    def problem(self, item: Declared, error: Exception) -> Problem:
+        message = _WHOLE_STRUCTURE.sub(r"\1{…}", self.scrub(str(error)))
+        if item.encrypted or item.key.type == SECRET:
+            # The redactor knows neither short values nor the server's own ways to print them.
+            message = _QUOTED_VALUE.sub(rf"\1{MASK}", message)
+        if len(message) > _LONGEST_MESSAGE:
+            message = message[:_LONGEST_MESSAGE] + "…"
+        return Problem(subject=self._site.subject(item.key), message=f"{message} ({item.file})")
+
+    async def change(self, item: Declared, applied: Applied) -> Change:
+        if applied.effect == "unchanged":
+            return item.change("unchanged", note=applied.note)
+        is_new = applied.effect == "created" or applied.before is None
+        before, after = (None, item.body) if is_new else (applied.before, applied.after)
+        is_encrypted = item.encrypted or (item.key.kind, item.key.name) in self._encrypted
+        diff = await asyncio.to_thread(
+            unified_diff, before, after, lambda path, value: self._hide(item.key, is_encrypted, path, value)
+        )
+        return item.change("run" if item.generated else applied.effect, diff, applied.note)
+
+    def _hide(self, key: ObjectKey, is_encrypted: bool, path: Path, value: Any) -> Any:
+        if path in _NAMING:
+            return value
+        # Tools copy a Secret's data into annotations of their own.
+        in_secret = key.type == SECRET and (path[0] == "data" or path[:2] == ("metadata", "annotations"))
+        if is_encrypted or in_secret:
+            return MASK
+        scrubbed = self.scrub(str(value))
+        return value if scrubbed == str(value) else scrubbed

@@ -1,0 +1,112 @@
+"""One consumer's view of the objects that it cares about, never older than what it has written."""
+
+import asyncio
+import contextlib
+import time
+from typing import Self
+
+from towpath.kube.discovery import Resource
+from towpath.kube.identity import ObjectKey
+from towpath.kube.marks import APP
+from towpath.kube.site import Site
+from towpath.kube.watching import Query, Watch
+from towpath.model.base import KubeObject
+from towpath.model.errors import TowpathError
+
+# Lets a burst of events arrive, so that it is judged once.
+_BURST_SECONDS = 0.01
+
+
+class Sight:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._watches: dict[tuple[Resource, str | None], Watch] = {}
+        self._followed: dict[ObjectKey, Watch] = {}
+        self._noted: dict[ObjectKey, tuple[float, KubeObject]] = {}
+        self._last_seen: dict[ObjectKey, KubeObject] = {}
+        self._neighbours: dict[tuple[Resource, str], Watch] = {}
+        self._changed = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for watch in set(self._watches.values()):
+            watch.leave(self._on_object)
+        self.forget_neighbours()
+
+    async def follow(self, resource: Resource, key: ObjectKey) -> None:
+        if not resource.watchable:
+            if found := await self._site.client.get(resource.path(key.namespace, key.name)):
+                self.note(found)
+            return
+        place = resource, key.namespace
+        if place not in self._watches:
+            query = Query(resource, key.namespace, labels=APP)
+            self._watches[place] = await self._site.watches.join_widest(
+                self._site.client, query, self._on_object
+            )
+        self._followed[key] = self._watches[place]
+        await self._watches[place].ready()
+
+    def note(self, kube_object: KubeObject) -> None:
+        """What the server has just answered. It stands until the watch has come as far."""
+        self._noted[ObjectKey.of(kube_object)] = time.monotonic(), kube_object
+
+    def get(self, key: ObjectKey) -> KubeObject | None:
+        watch = self._followed.get(key)
+        if key in self._noted:
+            at, noted = self._noted[key]
+            if watch is None or (watch.listed_at < at and _is_before(watch.position, noted)):
+                return noted
+        return watch.objects.get((key.namespace, key.name)) if watch else None
+
+    def last_seen(self, key: ObjectKey, uid: str) -> KubeObject | None:
+        """The final state of a deleted object. A Job may be deleted the moment that it ends."""
+        found = self._last_seen.get(key)
+        return found if found and found["metadata"].get("uid") == uid else None
+
+    @property
+    def in_sync(self) -> bool:
+        return all(watch.in_sync for watch in self._watches.values())
+
+    @property
+    def error(self) -> TowpathError | None:
+        return next((watch.error for watch in self._watches.values() if watch.error), None)
+
+    def neighbours(self, resource: Resource, namespace: str) -> list[KubeObject]:
+        """All objects of a kind, ours or not. None until they are listed, or if we may not see them."""
+        if (resource, namespace) not in self._neighbours:
+            query = Query(resource, namespace)
+            self._neighbours[resource, namespace] = self._site.watches.join(
+                self._site.client, query, self.wake
+            )
+        watch = self._neighbours[resource, namespace]
+        return list(watch.objects.values()) if watch.in_sync else []
+
+    def forget_neighbours(self) -> None:
+        while self._neighbours:
+            self._neighbours.popitem()[1].leave(self.wake)
+
+    def wake(self, *_: object) -> None:
+        self._changed.set()
+
+    async def next_change(self, at_most: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                await self._changed.wait()
+            await asyncio.sleep(_BURST_SECONDS)
+        self._changed.clear()
+
+    def _on_object(self, kube_object: KubeObject | None) -> None:
+        if kube_object is None:
+            self.wake()
+        elif (key := ObjectKey.of(kube_object)) in self._followed:
+            self._last_seen[key] = kube_object
+            self.wake()
+
+
+def _is_before(position: str, kube_object: KubeObject) -> bool:
+    # Resource versions of one kind are ordered as decimal numbers.
+    version = kube_object["metadata"].get("resourceVersion", "")
+    return (len(position), position) < (len(version), version)

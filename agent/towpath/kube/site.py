@@ -1,0 +1,61 @@
+"""What every part of the apply path needs to know about the target that it works on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from towpath.kube.client import Client
+from towpath.kube.discovery import Discovery
+from towpath.kube.identity import ObjectKey, Owner
+from towpath.kube.limits import Limits
+from towpath.kube.marks import manager_of
+from towpath.kube.watching import Watches
+from towpath.model.errors import TowpathError
+from towpath.runtime.settings.kube import KubeSettings
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Site:
+    owner: Owner
+    client: Client
+    discovery: Discovery
+    watches: Watches
+    limits: Limits
+    settings: KubeSettings
+    home: str
+    seal_key: bytes
+    object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock]
+
+    @property
+    def manager(self) -> str:
+        return manager_of(self.owner.app)
+
+    def subject(self, key: ObjectKey) -> str:
+        elsewhere = key.namespace not in (None, self.owner.namespace)
+        return f"{key.kind}/{key.name}" + (f" in {key.namespace}" if elsewhere else "")
+
+    def lock(self, key: ObjectKey) -> asyncio.Lock:
+        """Shared by all targets. A create has no precondition, so two of them must not race to one."""
+        return self.object_locks.setdefault(key, asyncio.Lock())
+
+    async def each(
+        self, items: Iterable[Item], work: Callable[[Item], Awaitable[Result]]
+    ) -> list[tuple[Item, Result | TowpathError]]:
+        """Works on all items, whichever fail. A large app takes only half of the requests in flight."""
+        share = asyncio.Semaphore(max(1, self.settings.concurrency // 2))
+
+        async def attempt(item: Item) -> tuple[Item, Result | TowpathError]:
+            async with share:
+                try:
+                    return item, await work(item)
+                except TowpathError as error:
+                    return item, error
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(attempt(item)) for item in items]
+        return [task.result() for task in tasks]

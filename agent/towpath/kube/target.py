@@ -1,0 +1,112 @@
+"""One app's environment in one namespace.
+
+Methods raise TemporaryError and PermanentError, except where they return an Outcome: those retry until their
+deadline and then give its problems.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from towpath.kube.delivery import Delivery, Observation, OnProgress, Outcome, Plan, Policy
+from towpath.kube.holds import Holds
+from towpath.kube.inventory import Ledger
+from towpath.kube.observing import Observer
+from towpath.kube.planning import plan
+from towpath.kube.rollout import Rollout
+from towpath.kube.shelf import Shelf
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject, canonical_json
+
+_RECORD = "record"
+
+
+class KubeTarget:
+    def __init__(self, site: Site, holds: Holds) -> None:
+        self._site = site
+        self._shelf = Shelf(site)
+        self._writing = asyncio.Lock()
+        self._observer = Observer(site, holds, self._writing)
+
+    async def read_record(self) -> dict[str, Any] | None:
+        """What the caller last wrote. None in a cluster that has never seen this target."""
+        content = await self._shelf.get(_RECORD)
+        return None if content is None else dict(json.loads(content))
+
+    async def write_record(self, record: dict[str, Any]) -> None:
+        """Keeps it in a Secret in the target's namespace, which is created if the settings allow."""
+        await self._shelf.put(_RECORD, canonical_json(record))
+
+    async def delete_record(self) -> None:
+        await self._shelf.delete(_RECORD)
+
+    async def read(self, api_version: str, kind: str, name: str) -> KubeObject | None:
+        """A live object in the target's namespace."""
+        resource = await self._site.discovery.find(api_version, kind)
+        if resource is None:
+            return None
+        self._site.limits.check_kind(resource)
+        return await self._site.client.get(resource.path(self._site.owner.namespace, name))
+
+    def kubeconfig(self) -> AbstractAsyncContextManager[Path]:
+        """A self-contained file with the target's identity, for Helm. It is deleted afterwards."""
+        return self._site.client.kubeconfig(self._site.owner.namespace)
+
+    async def installed(self, step: str, helm_release: str | None = None) -> bool:
+        """Whether the step has succeeded here before, or Helm has installed that release."""
+        return await (await Ledger.load(self._site)).is_installed(step, helm_release)
+
+    async def stored(self, *, render: str | None = None, version: str | None = None) -> Delivery | None:
+        """The latest stored delivery that fits. Of a version, one that succeeded is preferred."""
+        return await (await Ledger.load(self._site)).stored(render=render, version=version)
+
+    async def plan(self, delivery: Delivery, policy: Policy) -> Plan:
+        """What a rollout would change. It changes nothing, and raises Refused with all that is wrong.
+
+        `delivery.render` is not read, so it may be empty.
+        """
+        return await plan(self._site, delivery, policy)
+
+    @asynccontextmanager
+    async def rollout(
+        self,
+        delivery: Delivery,
+        policy: Policy,
+        *,
+        promotion: str,
+        deadline: datetime,
+        rollback: bool = False,
+        on_progress: OnProgress = lambda _: None,
+    ) -> AsyncIterator[Rollout]:
+        """Call `deploy(step)` on it for each bundle, with other steps in between, and then `finish()`.
+
+        Entering makes no request, and pauses `observe`. It may be cancelled at any moment. With the same
+        `promotion` again it goes on where it was, and no hook or generated Job runs twice.
+        """
+        async with self._writing:
+            try:
+                yield Rollout(self._site, delivery, policy, promotion, deadline, rollback, on_progress)
+            finally:
+                self._observer.start_over()
+
+    async def remove(
+        self, policy: Policy, *, promotion: str, deadline: datetime, on_progress: OnProgress = lambda _: None
+    ) -> Outcome:
+        """Runs delete hooks and deletes the objects, the inventory and stored renders. The record stays."""
+        nothing = Delivery(version="", render="", bundles=[])
+        async with self.rollout(
+            nothing, policy, promotion=promotion, deadline=deadline, on_progress=on_progress
+        ) as rollout:
+            return await rollout.uninstall()
+
+    async def observe(self, policy: Policy, report: Callable[[Observation], object]) -> None:
+        """Follows health and drift until it is cancelled, and outlasts every error of the cluster.
+
+        It reports once it has really looked, again after each rollout, and on every change. While nothing is
+        installed, or the cluster cannot be seen, it reports nothing.
+        """
+        await self._observer.run(policy, report)

@@ -1,0 +1,89 @@
+"""Waits until applied objects are healthy."""
+
+import time
+from collections.abc import Collection
+from datetime import timedelta
+
+from towpath.kube.assessing import Assessment, Assessor, JudgeObject
+from towpath.kube.declaring import some
+from towpath.kube.delivery import OnProgress, Progress, Refused
+from towpath.kube.health.judging import Verdict
+from towpath.kube.health.reading import field, mappings
+from towpath.kube.identity import JOB, POD, ObjectKey
+from towpath.kube.sight import Sight
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+from towpath.model.durations import roughly
+from towpath.model.status import Problem
+
+# Some verdicts change with time alone.
+_TICK_SECONDS = 1.0
+
+
+async def wait_until_healthy(
+    site: Site,
+    sight: Sight,
+    applied: dict[ObjectKey, KubeObject],
+    judge: JudgeObject,
+    on_progress: OnProgress,
+    *,
+    awaiting_status: Collection[ObjectKey] = (),
+    may_recover: Collection[ObjectKey] = (),
+) -> list[str]:
+    """Gives the objects that could not be judged. Raises Refused on a failure; the deadline is the caller's.
+
+    `awaiting_status` were just changed, and have an operator that gets a moment to answer.
+    """
+    began = time.monotonic()
+    assessor = Assessor(site, sight, judge, may_recover)
+
+    async def assess(key: ObjectKey) -> Assessment:
+        live = sight.get(key)
+        if live is None:
+            return _assess_deleted(key, sight.last_seen(key, applied[key]["metadata"].get("uid")), judge)
+        is_early = time.monotonic() - began < site.settings.status_grace.total_seconds()
+        if is_early and key in awaiting_status and _is_unanswered(applied[key], live):
+            return Assessment(Verdict("progressing", "its controller has not answered yet"))
+        return await assessor.assess(key, live)
+
+    while True:
+        if error := sight.error:
+            on_progress(Progress(f"cannot watch health: {error}", retrying=True))
+        elif sight.in_sync:
+            found = {key: await assess(key) for key in applied}
+            waiting = {key: one for key, one in found.items() if one.verdict.state != "healthy"}
+            if not waiting:
+                return [site.subject(key) for key, one in found.items() if not one.verdict.checked]
+            failed = [key for key, one in waiting.items() if one.verdict.state == "failed"]
+            if failed:
+                after = f" after {roughly(timedelta(seconds=time.monotonic() - began))}"
+                raise Refused(
+                    *(problem_for(site, key, waiting[key], after) for key in failed),
+                    *(problem_for(site, key, one) for key, one in waiting.items() if key not in failed),
+                )
+            problems = [problem_for(site, key, one) for key, one in waiting.items()]
+            on_progress(Progress(f"waiting for {some([problem.subject for problem in problems])}", problems))
+        await sight.next_change(at_most=_TICK_SECONDS)
+
+
+def problem_for(site: Site, key: ObjectKey, assessment: Assessment, after: str = "") -> Problem:
+    verdict = assessment.verdict
+    is_unsaid = verdict.state == "paused" and "paused" not in verdict.reason
+    message = f"is paused: {verdict.reason}" if is_unsaid else verdict.reason + after
+    return Problem(subject=site.subject(key), message=message, details=assessment.details)
+
+
+def _assess_deleted(key: ObjectKey, last: KubeObject | None, judge: JudgeObject) -> Assessment:
+    if last and key.type in (JOB, POD):
+        verdict = judge(last | {"metadata": last["metadata"] | {"deletionTimestamp": None}})
+        has_ended = key.type == JOB or field(last, "status", "phase") in ("Succeeded", "Failed")
+        if has_ended and verdict.state in ("healthy", "failed"):
+            return Assessment(verdict)
+    return Assessment(Verdict("failed", "was deleted by something else"))
+
+
+def _is_unanswered(applied: KubeObject, live: KubeObject) -> bool:
+    """A status that names no generation may be about the old spec, until it changes."""
+    status = live.get("status")
+    dated = any(field(part, "observedGeneration") for part in (status, *mappings(status, "conditions")))
+    return not dated and status == applied.get("status")
