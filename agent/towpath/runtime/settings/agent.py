@@ -1,10 +1,16 @@
 from datetime import timedelta
+from pathlib import Path
+
+from pydantic import Field
 
 from towpath.model.base import Duration, Model, Name
+from towpath.runtime.files import user_cache
 from towpath.runtime.settings.base import SettingsPath
 from towpath.runtime.settings.git import GitSettings
+from towpath.runtime.settings.kube import KubeSettings
 from towpath.runtime.settings.registry import RegistrySettings
 from towpath.runtime.settings.render import RenderSettings
+from towpath.runtime.settings.steps import StepSettings
 
 
 class AgentSettings(Model):
@@ -15,8 +21,18 @@ class AgentSettings(Model):
     context: str | None = None
     cache: SettingsPath | None = None
     """For Git mirrors and prepared renders. Safe to empty between runs. By default in the user's cache."""
-    create_namespaces: bool = True
+    prepared_megabytes: int = Field(default=256, ge=1)
+    """How much of the cache prepared renders may take. The least recently used go first."""
+    concurrency: int = Field(default=8, ge=1)
+    """How many targets are prepared at once. One app gets at most half of them."""
     heartbeat: Duration = timedelta(seconds=10)
     git: GitSettings = GitSettings()
     registry: RegistrySettings = RegistrySettings()
     render: RenderSettings = RenderSettings()
+    kube: KubeSettings = KubeSettings()
+    steps: StepSettings = StepSettings()
+
+    @property
+    def cache_folder(self) -> Path:
+        """One per cluster, because several agents may run on one host."""
+        return (self.cache or user_cache() / "agents") / (self.cluster or "_offline")

@@ -1,0 +1,39 @@
+"""One prepare order, from its arrival to its answer."""
+
+import asyncio
+
+from towpath.agent.features import check_features
+from towpath.agent.reporting import Reporter
+from towpath.agent.site import Site
+from towpath.model.errors import TemporaryError
+from towpath.model.promotion import Promotion
+from towpath.model.status import Report
+from towpath.runtime.retry import retry
+
+SLOW_SECONDS = 3.0
+
+
+async def answer_prepare(order: Promotion, site: Site, reporter: Reporter) -> None:
+    if order.withdrawn:
+        reporter.report(Report(phase="void", message="it was withdrawn before it began"))
+        return
+    slow = asyncio.get_running_loop().call_later(
+        SLOW_SECONDS, reporter.report, Report(phase="preparing", message="fetching, rendering and importing")
+    )
+
+    def report_retry(error: TemporaryError) -> None:
+        slow.cancel()
+        reporter.report(Report(phase="preparing", message=str(error), retrying=True))
+
+    try:
+        check_features(order)
+        preparation, changes = await retry(
+            lambda: site.prepare(order), seconds=order.recipe.timeout.total_seconds(), on_error=report_retry
+        )
+    except Exception as error:
+        failure = reporter.explain(error)
+        reporter.report(Report(phase="failed", problems=failure.problems, bad_image=failure.bad_image))
+    else:
+        reporter.report(Report(phase="prepared", preparation=preparation), changes)
+    finally:
+        slow.cancel()

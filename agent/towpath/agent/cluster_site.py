@@ -1,0 +1,117 @@
+"""A target in a real cluster."""
+
+from collections.abc import Callable
+
+from towpath.agent.delivering import Courier, policy_of
+from towpath.agent.prepared import Memo
+from towpath.agent.preparing import Preparer, read_record
+from towpath.agent.records import TargetRecord, rank
+from towpath.agent.site import Address, Observation, Site, Work
+from towpath.kube.cluster import KubeCluster
+from towpath.kube.delivery import Delivery
+from towpath.kube.target import KubeTarget
+from towpath.model.errors import PermanentError
+from towpath.model.promotion import Promotion, Stage
+from towpath.model.redaction import Redactor
+from towpath.model.status import Change, Hold, Preparation
+from towpath.runtime.settings.steps import StepSettings
+
+
+class ClusterSite(Site):
+    def __init__(
+        self, address: Address, cluster: KubeCluster, preparer: Preparer, steps: StepSettings
+    ) -> None:
+        self.redactor = Redactor()
+        self._address = address
+        self._cluster = cluster
+        self._preparer = preparer
+        self._steps = steps
+
+    @property
+    def _target(self) -> KubeTarget:
+        """Not made up front: a namespace outside the limits must fail an order, where it is reported."""
+        return self._cluster.target(*self._address)
+
+    async def recall(self) -> TargetRecord | None:
+        record = await read_record(self._target)
+        self.redactor.add(record and record.generated)
+        return record
+
+    async def remember(self, record: TargetRecord) -> None:
+        await self._target.write_record(record.to_json())
+
+    async def forget(self) -> None:
+        await self._target.delete_record()
+
+    async def hold(self) -> Hold | None:
+        return await self._cluster.holds.on(self._address.namespace)
+
+    async def hold_released(self) -> None:
+        await self._cluster.holds.released(self._address.namespace)
+
+    async def prepare(self, order: Promotion) -> tuple[Preparation, list[Change]]:
+        if order.rollback and (stored := await self._stored(order)):
+            self._learn_secrets(stored)
+            plan = await self._target.plan(stored, policy_of(order.recipe))
+            return Memo.model_validate(stored.memo).preparation, plan.changes
+        prepared = await self._preparer.answer(order, self.redactor)
+        for delivery in prepared.deliveries.values():
+            self._learn_secrets(delivery)
+        await self.hold()  # From now on the heartbeat tells of one, before an apply has to wait for it.
+        return prepared.preparation, prepared.changes
+
+    async def load(self, order: Promotion) -> Work:
+        courier = Courier(order, self._cluster, self._steps)
+        if order.action == "remove":
+            return courier.removal()
+        delivery, notes = await self._find(order)
+        self._learn_secrets(delivery)
+        return courier.installation(delivery, notes)
+
+    async def observe(self, record: TargetRecord, report: Callable[[Observation], object]) -> None:
+        if record.installation is None:
+            raise PermanentError("its record does not say what is installed")
+        await self._target.observe(
+            policy_of(record.installation, heed_drift=record.complete),
+            lambda seen: report(Observation(seen.healthy, seen.problems, seen.drift)),
+        )
+
+    async def _find(self, order: Promotion) -> tuple[Delivery, list[str]]:
+        """What the order names, with notes on how it was come by."""
+        if order.rollback and (stored := await self._stored(order)):
+            return stored, []
+        if prepared := await self._preparer.cached(order):
+            return self._of_stage(prepared.deliveries), []
+        # Half of a render with random values in it has been applied, and no second one would be the same.
+        if (
+            order.render
+            and await self._has_begun(order)
+            and (stored := await self._target.stored(render=order.render))
+        ):
+            return stored, []
+        prepared = await self._preparer.prepare(order, self.redactor)
+        if order.rollback:
+            note = f"the objects of {order.release.version} were no longer stored, so it was rendered again"
+            return self._of_stage(prepared.deliveries), [note]
+        if order.render not in (None, prepared.preparation.render):
+            raise PermanentError(
+                "the prepared render was no longer cached, and rendering again gave other objects, "
+                "so none was applied; `towpath promote` prepares it anew"
+            )
+        return self._of_stage(prepared.deliveries), []
+
+    async def _stored(self, order: Promotion) -> Delivery | None:
+        by_render = await self._target.stored(render=order.render) if order.render else None
+        return by_render or await self._target.stored(version=order.release.version)
+
+    async def _has_begun(self, order: Promotion) -> bool:
+        record = await self.recall()
+        return bool(record and record.attempt and rank(record.attempt) == rank(order))
+
+    def _of_stage(self, deliveries: dict[Stage, Delivery]) -> Delivery:
+        if self._address.stage not in deliveries:
+            raise PermanentError(f"the recipe has no steps to run {self._address.stage} the rollout")
+        return deliveries[self._address.stage]
+
+    def _learn_secrets(self, delivery: Delivery) -> None:
+        self.redactor.forms.update(delivery.secrets)

@@ -1,0 +1,120 @@
+"""Turns a delivery into tasks, and runs them through the apply path."""
+
+from collections import Counter
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from towpath.agent.prepared import Memo
+from towpath.agent.records import Installation
+from towpath.agent.site import Failure, Outcome, Progress, Task, Work
+from towpath.agent.steps.interface import Judgement, ReadyStep, Run
+from towpath.agent.steps.kinds import step_kind
+from towpath.kube import delivery as kube
+from towpath.kube.cluster import KubeCluster
+from towpath.kube.rollout import Rollout
+from towpath.kube.target import KubeTarget
+from towpath.model.promotion import Promotion, Recipe, Stage
+from towpath.model.status import Change
+from towpath.runtime.settings.steps import StepSettings
+
+# The apply path gives up this much sooner than the order does, because it can say more about why.
+_HEAD_START = timedelta(milliseconds=500)
+
+
+def policy_of(rules: Recipe | Installation, *, heed_drift: bool = True) -> kube.Policy:
+    return kube.Policy(rules.ignore_fields, rules.health_rules, rules.drift if heed_drift else "ignore")
+
+
+class Courier:
+    def __init__(self, order: Promotion, cluster: KubeCluster, settings: StepSettings) -> None:
+        self._order = order
+        self._cluster = cluster
+        self._settings = settings
+        self._policy = policy_of(order.recipe)
+        self._deadline = (order.deadline or datetime.now(UTC) + order.recipe.timeout) - _HEAD_START
+
+    def installation(self, delivery: kube.Delivery, notes: list[str]) -> Work:
+        order, recipe = self._order, self._order.recipe
+        delivery = delivery.model_copy(update={"version": order.release.version})
+        memo = Memo.model_validate(delivery.memo)
+        lasting = {bundle.step for bundle in delivery.bundles if bundle.observed}
+        installation = Installation(
+            version=order.release.version,
+            preparation=memo.preparation.model_copy(update={"notes": memo.preparation.notes + notes}),
+            drift=recipe.drift,
+            ignore_fields=recipe.ignore_fields,
+            health_rules=recipe.health_rules,
+        )
+        return Work(
+            tasks=[
+                Task(step.name, step.expected, partial(self._run, step, delivery))
+                for step in memo.steps
+                if step.name in lasting or not order.rollback
+            ],
+            tidy=partial(self._prune_dropped_steps, delivery),
+            installation=installation if order.stage == "target" else None,
+            generated=memo.generated,
+        )
+
+    def removal(self) -> Work:
+        return Work(
+            [Task("remove", "every object is deleted or marked to stay", self._remove)], self._clear_stages
+        )
+
+    async def _run(self, step: ReadyStep, delivery: kube.Delivery, progress: Progress) -> Outcome:
+        async def deploy(judgement: Judgement | None) -> Outcome:
+            async with self._rollout(delivery, _relay(progress)) as rollout:
+                return _checked(await rollout.deploy(step.name, judgement), "healthy")
+
+        return await step_kind(step.kind).run(step, Run(self._order.recipe, self._settings, progress, deploy))
+
+    async def _prune_dropped_steps(self, delivery: kube.Delivery) -> list[Change]:
+        async with self._rollout(delivery, lambda _: None) as rollout:
+            return _checked(await rollout.finish(), "done").changes
+
+    async def _remove(self, progress: Progress) -> Outcome:
+        return await self._remove_stage("target", _relay(progress))
+
+    async def _clear_stages(self) -> list[Change]:
+        changes = []
+        for stage in ("after", "before"):
+            if await self._target(stage).read_record() is not None:
+                changes += (await self._remove_stage(stage, lambda _: None)).changes
+                await self._target(stage).delete_record()
+        return changes
+
+    async def _remove_stage(self, stage: Stage, on_progress: kube.OnProgress) -> Outcome:
+        outcome = await self._target(stage).remove(
+            self._policy, promotion=self._order.id, deadline=self._deadline, on_progress=on_progress
+        )
+        return _checked(outcome, "removed")
+
+    def _rollout(
+        self, delivery: kube.Delivery, on_progress: kube.OnProgress
+    ) -> AbstractAsyncContextManager[Rollout]:
+        return self._target(self._order.stage).rollout(
+            delivery,
+            self._policy,
+            promotion=self._order.id,
+            deadline=self._deadline,
+            rollback=self._order.rollback,
+            on_progress=on_progress,
+        )
+
+    def _target(self, stage: Stage) -> KubeTarget:
+        order = self._order
+        return self._cluster.target(order.release.app, order.environment, order.target.namespace, stage)
+
+
+def _relay(progress: Progress) -> kube.OnProgress:
+    return lambda news: progress(news.message, news.problems, retrying=news.retrying)
+
+
+def _checked(outcome: kube.Outcome, result: str) -> Outcome:
+    if outcome.problems:
+        raise Failure(outcome.problems, changes=outcome.changes)
+    effects = [f"{count} {effect}" for effect, count in Counter(c.effect for c in outcome.changes).items()]
+    unchecked = f"; the health of {len(outcome.unchecked)} could not be judged" if outcome.unchecked else ""
+    actual = f"{result}: {', '.join(effects)}" if effects else result
+    return Outcome(actual + unchecked, outcome.changes, outcome.unchecked)

@@ -1,0 +1,241 @@
+"""One apply or remove order, from its arrival to its end. `moves` has the theory.
+
+The record in the cluster is written before the status that tells of it, so that a restarted agent never
+contradicts what it said before.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from towpath.agent.features import check_features
+from towpath.agent.moves import Move, describe_hold, next_move
+from towpath.agent.records import Attempt, TargetRecord, rank
+from towpath.agent.reporting import Reporter
+from towpath.agent.site import Failure, Site, Task, Work
+from towpath.model.durations import roughly
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.promotion import Promotion
+from towpath.model.status import Change, Holding, Phase, Problem, Report, StepResult
+from towpath.runtime.retry import retry
+
+T = TypeVar("T")
+Clock = Callable[[], datetime]
+
+_MOST_RECORDED = 500
+
+
+class Execution:
+    def __init__(self, order: Promotion, site: Site, reporter: Reporter, now: Clock) -> None:
+        self.order = order
+        self.record: TargetRecord | None = None
+        self._site = site
+        self._reporter = reporter
+        self._now = now
+        self._attempt = Attempt(epoch=order.epoch, sequence=order.sequence)
+        self._work: Work | None = None
+        self._has_begun = False
+        self._pending = ""
+        self._obstacles: list[Problem] = []
+        self._before_beginning: asyncio.Timeout | None = None
+
+    def withdraw(self) -> None:
+        self.order = self.order.model_copy(update={"withdrawn": True})
+        if self._before_beginning and not self._before_beginning.expired():
+            self._before_beginning.reschedule(0)
+
+    async def run(self) -> tuple[Report, list[Change]]:
+        """Gives the end. It has been reported if it was reached just now, and not if it was found."""
+        try:
+            move, reason = await retry(self._get_going, on_error=self._report_retry)
+            if move is Move.VOID:
+                last_obstacle = f" ({self._pending})" if self._pending else ""
+                return self._snapshot("void", message=reason + last_obstacle), []
+            if move is Move.NOTHING:
+                return self._snapshot("succeeded", message=reason), []
+            if move is Move.REPEAT:
+                return self._snapshot(self._attempt.phase), self._attempt.changes
+            await self._finish_in_time()
+        except Exception as error:
+            await self._fail(self._reporter.explain(error))
+        end = self._snapshot(self._attempt.phase)
+        is_healthy = end.phase == "succeeded" and self.order.action == "apply"
+        self._reporter.report(end.model_copy(update={"healthy": is_healthy or None}), self._attempt.changes)
+        return end, []
+
+    async def _get_going(self) -> tuple[Move, str]:
+        """Looks at the record anew after every wait and every error: a write that failed may have landed."""
+        while True:
+            self.record = await self._site.recall()
+            may_begin = next_move(self.order, self.record, None, self._now())[0] is Move.BEGIN
+            hold = await self._site.hold() if may_begin else None
+            move, reason = next_move(self.order, self.record, hold, self._now())
+            if move is Move.WAIT:
+                self._progress(reason)
+                await self._while_it_may_begin(self._site.hold_released)
+            elif move is Move.BEGIN and self._work is None:
+                self._work = await self._while_it_may_begin(self._load)
+            elif move is Move.BEGIN and self._work:
+                begun = self._with_beginning(self.record or TargetRecord(), self._work)
+                await self._site.remember(begun)
+                self.record, self._has_begun = begun, True
+                return move, reason
+            else:
+                if move in (Move.RESUME, Move.REPEAT) and self.record:
+                    self._attempt = self.record.attempt or self._attempt
+                    self._has_begun = move is Move.RESUME
+                return move, reason
+
+    async def _while_it_may_begin(self, wait: Callable[[], Awaitable[T]]) -> T | None:
+        try:
+            async with asyncio.timeout(self._seconds_left()) as self._before_beginning:
+                return await wait()
+        except TimeoutError:
+            if self._before_beginning and self._before_beginning.expired():
+                return None
+            raise
+        finally:
+            self._before_beginning = None
+
+    async def _load(self) -> Work:
+        check_features(self.order)
+        patience = self.order.recipe.timeout
+        try:
+            return await retry(
+                lambda: self._site.load(self.order),
+                seconds=patience.total_seconds(),
+                on_error=self._report_retry,
+            )
+        except TemporaryError as error:
+            raise PermanentError(f"gave up after {roughly(patience)}: {error}") from None
+
+    def _with_beginning(self, record: TargetRecord, work: Work) -> TargetRecord:
+        update: dict[str, Any] = {
+            "attempt": self._attempt,
+            "complete": False,
+            "generated": record.generated | work.generated,
+        }
+        if installation := work.installation:
+            update["installation"] = self._reporter.scrub(installation)
+            update["holds"] = Holding(
+                epoch=self.order.epoch,
+                sequence=self.order.sequence,
+                version=installation.version,
+                render=installation.preparation.render,
+            )
+        return record.model_copy(update=update)
+
+    async def _finish_in_time(self) -> None:
+        left = self._seconds_left()
+        if left is not None and left <= 0:
+            raise PermanentError(
+                "its deadline passed while the agent was stopped or cut off from the cluster"
+            )
+        try:
+            async with asyncio.timeout(left) as deadline:
+                await self._finish()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            overdue = Problem(message=f"the time ran out: {self._pending}")
+            raise Failure([*self._obstacles, overdue]) from None
+
+    async def _finish(self) -> None:
+        self._progress("starting")
+        work = self._work or await self._load()
+        done = {result.name for result in self._attempt.steps if result.outcome == "succeeded"}
+        for task in work.tasks:
+            if task.name not in done:
+                await self._run_task(task, is_last=task is work.tasks[-1])
+        tidied = await self._insist(work.tidy)
+        self._update(phase="succeeded", changes=self._attempt.changes + tidied)
+        if self.order.action == "remove":
+            await self._insist(self._site.forget)
+            self.record = None
+        else:
+            await self._save()
+
+    async def _run_task(self, task: Task, *, is_last: bool) -> None:
+        while hold := await self._insist(self._site.hold):
+            self._progress(describe_hold(hold))
+            await self._insist(self._site.hold_released)
+        result = StepResult(name=task.name, outcome="running", expected=task.expected, started=self._now())
+        self._update(steps=[*self._attempt.steps, result])
+        self._progress(f"running {task.name}")
+        outcome = await self._insist(lambda: task.run(self._progress))
+        self._update(
+            steps=self._steps_ending_with("succeeded", outcome.actual),
+            changes=self._attempt.changes + outcome.changes,
+            unchecked=self._attempt.unchecked + outcome.unchecked,
+        )
+        if not is_last:
+            await self._save()
+
+    async def _fail(self, failure: Failure) -> None:
+        self._update(
+            phase="failed",
+            problems=failure.problems,
+            bad_image=failure.bad_image,
+            steps=self._steps_ending_with("failed", str(failure)),
+            changes=self._attempt.changes + failure.changes,
+        )
+        # Without a record nothing was ever begun here, and making one could mean making its namespace.
+        if self.record is None:
+            return
+        try:
+            await self._save()
+        except Exception as error:
+            unrecorded = self._reporter.explain(error).problems
+            self._update(problems=failure.problems + [p for p in unrecorded if p not in failure.problems])
+
+    def _steps_ending_with(self, outcome: str, actual: str) -> list[StepResult]:
+        ending = {"outcome": outcome, "actual": actual, "ended": self._now()}
+        return [
+            result.model_copy(update=ending) if result.outcome == "running" else result
+            for result in self._attempt.steps
+        ]
+
+    async def _save(self) -> None:
+        abridged = {
+            "problems": self._attempt.problems[:_MOST_RECORDED],
+            "changes": [change.model_copy(update={"diff": ""}) for change in self._attempt.changes],
+        }
+        attempt = self._reporter.scrub(self._attempt.model_copy(update=abridged))
+        before = self.record or TargetRecord()
+        complete = attempt.phase == "succeeded" if self._has_begun else before.complete
+        record = before.model_copy(update={"attempt": attempt, "complete": complete})
+        await self._insist(lambda: self._site.remember(record))
+        self.record = record
+
+    async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await retry(attempt, on_error=self._report_retry)
+
+    def _update(self, **fields: object) -> None:
+        self._attempt = self._attempt.model_copy(update=fields)
+
+    def _seconds_left(self) -> float | None:
+        return (self.order.deadline - self._now()).total_seconds() if self.order.deadline else None
+
+    def _report_retry(self, error: TemporaryError) -> None:
+        self._progress(str(error), self._obstacles, retrying=True)
+
+    def _progress(self, message: str, problems: Sequence[Problem] = (), *, retrying: bool = False) -> None:
+        self._pending, self._obstacles = message, list(problems)
+        phase: Phase = "applying" if self._has_begun else "waiting"
+        self._reporter.report(self._snapshot(phase, message=message, retrying=retrying))
+
+    def _snapshot(self, phase: Phase, *, message: str = "", retrying: bool = False) -> Report:
+        record = self.record or TargetRecord()
+        is_held = phase != "applying" and record.holds and rank(record.holds) == rank(self.order)
+        return Report(
+            phase=phase,
+            message=message,
+            retrying=retrying,
+            problems=self._attempt.problems or (self._obstacles if phase == "applying" else []),
+            bad_image=self._attempt.bad_image,
+            preparation=record.installation.preparation if is_held and record.installation else None,
+            steps=self._attempt.steps,
+            unchecked=self._attempt.unchecked,
+            holds=record.holds,
+        )

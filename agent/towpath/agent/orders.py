@@ -1,0 +1,72 @@
+"""Follows this cluster's topic of orders."""
+
+import asyncio
+
+import structlog
+
+from towpath.agent.dispatching import Dispatcher
+from towpath.bus import topics
+from towpath.bus.interface import Bus, Partition, Record
+from towpath.bus.signing import Refusals, Unacceptable, open_event
+from towpath.model.errors import TemporaryError
+from towpath.model.promotion import Promotion
+from towpath.runtime.retry import backoff
+from towpath.runtime.settings.process import Settings
+
+_POLL_SECONDS = 5.0
+
+
+class OrderReader:
+    def __init__(self, settings: Settings, cluster: str, bus: Bus, dispatcher: Dispatcher) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._bus = bus
+        self._dispatcher = dispatcher
+        self._partition = Partition(topics.promotions(cluster))
+        self._refusals = Refusals()
+        self._last_error = ""
+
+    async def follow(self) -> None:
+        """Starts over after every error: that repeats no work, and survives a recreated topic."""
+        for delay in backoff(longest=2):
+            try:
+                await self._read()
+            except TemporaryError as error:
+                if str(error) != self._last_error:
+                    structlog.get_logger().warning("waiting for orders", cause=str(error))
+                self._last_error = str(error)
+            await asyncio.sleep(delay)
+
+    async def _read(self) -> None:
+        async with self._bus.reader({self._partition: 0}) as reader:
+            while True:
+                async for record in reader.drain():
+                    self._note(record)
+                self._dispatcher.act()
+                self._last_error = ""
+                for record in await reader.poll(_POLL_SECONDS):
+                    self._note(record)
+
+    def _note(self, record: Record) -> None:
+        try:
+            if record.value is None:
+                self._note_tombstone(record)
+            else:
+                self._dispatcher.note(self._open(record))
+        except Unacceptable as refusal:
+            self._refusals.note(record, refusal)
+
+    def _note_tombstone(self, record: Record) -> None:
+        if not self._dispatcher.note_tombstone(record.key):
+            raise Unacceptable("empty", "it has no value, and only a prepare can be deleted")
+
+    def _open(self, record: Record) -> Promotion:
+        settings = self._settings
+        order = open_event(record, settings.installation, settings.coordinator_keys, [Promotion]).data
+        if order.target.cluster != self._cluster:
+            raise Unacceptable("other-cluster", f"it is meant for the cluster {order.target.cluster}")
+        if order.key != record.key:
+            raise Unacceptable("wrong-key", f"it is stored under another key than its own, {order.key}")
+        if order.deadline and order.deadline.tzinfo is None:
+            raise Unacceptable("malformed", "its deadline has no time zone")
+        return order

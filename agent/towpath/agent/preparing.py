@@ -1,0 +1,198 @@
+"""Fetches, renders, imports and dry-runs one order. No object changes."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from towpath.agent.drafting import Drafted, draft_steps, objects_of, staged_steps
+from towpath.agent.prepared import Memo, Prepared, PreparedCache
+from towpath.agent.records import TargetRecord
+from towpath.agent.site import Failure
+from towpath.agent.slots import Slots
+from towpath.agent.steps.interface import Bench
+from towpath.images.placing import BadImage, ImagePlacer
+from towpath.kube.cluster import KubeCluster
+from towpath.kube.delivery import Delivery, Policy, Refused
+from towpath.kube.target import KubeTarget
+from towpath.model.base import canonical_json
+from towpath.model.interpolation import placeholders
+from towpath.model.promotion import Promotion, Stage
+from towpath.model.redaction import Redactor
+from towpath.model.release import Pins, source_pin
+from towpath.model.scope import Scope
+from towpath.model.status import Preparation, Problem
+from towpath.model.steps import Step
+from towpath.render.request import LiveTarget
+from towpath.runtime.settings.agent import AgentSettings
+from towpath.sources.mirrors import GitMirrors
+
+
+class Preparer:
+    def __init__(self, settings: AgentSettings, cluster: KubeCluster, hash_key: bytes) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._hash_key = hash_key
+        self._mirrors = GitMirrors(settings.cache_folder / "git", settings.git)
+        self._placer = ImagePlacer(settings.registry)
+        self._slots = Slots(settings.concurrency)
+        self._cache = PreparedCache(settings.cache_folder / "prepared", settings.prepared_megabytes * 10**6)
+
+    async def answer(self, order: Promotion, redactor: Redactor) -> Prepared:
+        """The same order gets the same answer for as long as the cache has it."""
+        return await asyncio.to_thread(self._cache.answer_to, order) or await self.prepare(order, redactor)
+
+    async def cached(self, order: Promotion) -> Prepared | None:
+        """The render that an apply names."""
+        return await asyncio.to_thread(self._cache.render_of, order, order.render) if order.render else None
+
+    async def prepare(self, order: Promotion, redactor: Redactor) -> Prepared:
+        async with self._slots.take(order.release.app):
+            try:
+                prepared = await self._prepare(order, redactor)
+            except BadImage as error:
+                raise Failure([Problem(message=str(error))], bad_image=error.choice) from None
+            except Refused as error:
+                raise Failure(error.problems) from None
+        await asyncio.to_thread(self._cache.keep, order, prepared)
+        return prepared
+
+    async def _prepare(self, order: Promotion, redactor: Redactor) -> Prepared:
+        release, recipe = order.release, order.recipe
+        running = await read_record(self._target(order, "target"))
+        pins = await self._resolve_sources(order) | await self._resolve_digests(order)
+        drafted = await draft_steps(self._bench(order, order.pins | pins, redactor))
+        for each in drafted:
+            pins |= each.draft.pins
+        placed = await self._placer.place(
+            objects_of(drafted),
+            choices=release.images,
+            rules=recipe.images,
+            fields=recipe.image_fields,
+            pins=order.pins | pins,
+        )
+        render = self._hash(drafted)
+        policy = Policy(recipe.ignore_fields, recipe.health_rules, recipe.drift)
+        deliveries = {
+            stage: Delivery(
+                version=release.version,
+                render=render,
+                bundles=[each.draft.bundle for each in drafted if each.stage == stage and each.draft.bundle],
+                secrets=sorted(redactor.forms),
+            )
+            for stage in dict.fromkeys(["target", *(each.stage for each in drafted)])
+        }
+        plans = [await self._target(order, stage).plan(deliveries[stage], policy) for stage in deliveries]
+        notes = [*(note for each in drafted for note in each.draft.notes), *placed.notes]
+        preparation = Preparation(
+            render=render,
+            pins=pins | placed.pins,
+            images=placed.uses,
+            files=[file for each in drafted for file in each.draft.files],
+            notes=list(dict.fromkeys(notes + [note for plan in plans for note in plan.notes])),
+            warnings=await self._lost_commits(order, pins, running),
+        )
+        return Prepared(
+            preparation=preparation,
+            changes=[change for plan in plans for change in plan.changes],
+            deliveries={
+                stage: delivery.model_copy(update={"memo": _memo(drafted, stage, preparation).to_json()})
+                for stage, delivery in deliveries.items()
+            },
+        )
+
+    def _target(self, order: Promotion, stage: Stage) -> KubeTarget:
+        return self._cluster.target(order.release.app, order.environment, order.target.namespace, stage)
+
+    def _bench(self, order: Promotion, pins: Pins, redactor: Redactor) -> Bench:
+        stages = {step.title: stage for stage, step in staged_steps(order.recipe)}
+
+        @asynccontextmanager
+        async def live(step: Step, helm_release: str) -> AsyncIterator[LiveTarget]:
+            target = self._target(order, stages[step.title])
+            generated = (await read_record(target) or TargetRecord()).generated.get(step.title, {})
+            redactor.add(generated)
+            installed = await target.installed(step.title, helm_release)
+            async with target.kubeconfig() as kubeconfig:
+                yield LiveTarget(
+                    kubeconfig=kubeconfig, installed=installed, generated=generated, read=target.read
+                )
+
+        return Bench(
+            recipe=order.recipe,
+            scope=Scope.of(order.release, order.environment, order.target, order.recipe.values, pins),
+            pins=pins,
+            redactor=redactor,
+            settings=self._settings,
+            mirrors=self._mirrors,
+            checkout=lambda name: self._mirrors.checkout(
+                order.release.sources[name].repo, pins[source_pin(name)]
+            ),
+            live=live,
+        )
+
+    async def _resolve_sources(self, order: Promotion) -> Pins:
+        """Also those that no step here uses, so that the first report locks them all at one moment."""
+        pins = {}
+        for name, source in order.release.sources.items():
+            revision = order.pins.get(source_pin(name)) or order.release.revisions.get(name)
+            pins[source_pin(name)] = await self._mirrors.resolve(source.repo, revision, source.branch)
+        return pins
+
+    async def _resolve_digests(self, order: Promotion) -> Pins:
+        """`${{ images.NAME.digest }}` is needed before there are any objects to find the image in."""
+        written = [order.recipe.to_json(), order.target.values, order.release.to_json()["sources"]]
+        read = {path for _, path in placeholders(written)}
+        wanted = [choice for choice in order.release.images if f"images.{choice.name}.digest" in read]
+        if not wanted:
+            return {}
+        containers = [{"name": "image", "image": choice.reference} for choice in wanted]
+        pod = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "images"},
+            "spec": {"containers": containers},
+        }
+        placed = await self._placer.place(
+            [pod], choices=wanted, rules=order.recipe.images, fields=[], pins=order.pins
+        )
+        return placed.pins
+
+    async def _lost_commits(self, order: Promotion, pins: Pins, running: TargetRecord | None) -> list[str]:
+        if running is None or running.installation is None or order.rollback:
+            return []
+        warnings = []
+        for name, source in order.release.sources.items():
+            new, old = pins[source_pin(name)], running.installation.preparation.pins.get(source_pin(name))
+            if old and old != new and not (descends := await self._mirrors.descends(source.repo, new, old)):
+                relation = "does not descend" if descends is False else "is not known to descend"
+                warnings.append(
+                    f"source {name}: commit {new[:12]} {relation} from {old[:12]}, which "
+                    f"{running.installation.version} runs here; changes made there may be lost"
+                )
+        return warnings
+
+    def _hash(self, drafted: list[Drafted]) -> str:
+        """Keyed, or it would let readers of the bus test guesses at a secret."""
+        content = [
+            [
+                each.stage,
+                each.step.to_json(),
+                bundle and bundle.model_dump(mode="json", exclude={"commit", "manifests"}),
+                objects_of([each]),
+            ]
+            for each in drafted
+            for bundle in [each.draft.bundle]
+        ]
+        return hmac.new(self._hash_key, canonical_json(content), "sha256").hexdigest()
+
+
+async def read_record(target: KubeTarget) -> TargetRecord | None:
+    fields = await target.read_record()
+    return None if fields is None else TargetRecord.model_validate(fields)
+
+
+def _memo(drafted: list[Drafted], stage: Stage, preparation: Preparation) -> Memo:
+    own = [each for each in drafted if each.stage == stage]
+    generated = {each.step.name: each.draft.generated for each in own if each.draft.generated}
+    return Memo(steps=[each.step for each in own], preparation=preparation, generated=generated)

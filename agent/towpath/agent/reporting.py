@@ -1,0 +1,87 @@
+"""The one door through which news of an order leaves the process, for the bus and the log alike."""
+
+import traceback
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import structlog
+
+from towpath.agent.outbox import Outbox
+from towpath.agent.site import Failure
+from towpath.model.base import Model
+from towpath.model.errors import TowpathError
+from towpath.model.promotion import Promotion
+from towpath.model.redaction import Redactor
+from towpath.model.status import Change, Phase, Problem, Report
+
+M = TypeVar("M", bound=Model)
+
+# Every other field is a name, a hash or a word from a fixed set, which the coordinator must get intact.
+_PROSE = frozenset({"message", "details", "expected", "actual", "note", "notes", "warnings", "diff"})
+_LONGEST_LINE = 4000
+
+
+class Reporter:
+    def __init__(self, order: Promotion, outbox: Outbox, redactor: Redactor) -> None:
+        self._order = order
+        self._outbox = outbox
+        self._redactor = redactor
+        self._last: Report | None = None
+        self._log = structlog.get_logger().bind(**log_fields(order))
+
+    def report(self, report: Report, changes: Sequence[Change] = ()) -> None:
+        report, last = self.scrub(report), self._last
+        if report == last and not changes:
+            return
+        self._last = report
+        is_new_phase = last is None or last.phase != report.phase
+        self._outbox.put(self._order, report, list(map(self.scrub, changes)), urgent=is_new_phase)
+        is_worrying = report.retrying or report.phase == "failed" or report.healthy is False
+        is_progress = report.phase == "applying" and not is_new_phase
+        write = self._log.warning if is_worrying else self._log.debug if is_progress else self._log.info
+        fields = {
+            "detail": report.message,
+            "problems": list(map(str, report.problems[:10])),
+            "drift": [drift.subject for drift in report.drift[:10]],
+        }
+        write(report.phase, **{name: value for name, value in fields.items() if value})
+
+    def has_reported(self, phase: Phase) -> bool:
+        return self._last is not None and self._last.phase == phase
+
+    def explain(self, error: Exception) -> Failure:
+        """The text of an unexpected error stays out of statuses: nobody wrote it with secrets in mind."""
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, TowpathError):
+            first, *details = str(error).splitlines() or [type(error).__name__]
+            return Failure([Problem(message=first, details=[line.strip() for line in details])])
+        self._log.error(
+            "unexpected error", trace=self._redactor.scrub("".join(traceback.format_exception(error)))
+        )
+        message = f"the agent met an unexpected {type(error).__name__}; its log has the trace"
+        return Failure([Problem(message=message)])
+
+    def scrub(self, model: M) -> M:
+        return model.model_copy(update={name: self._scrub(name, value) for name, value in model})
+
+    def _scrub(self, name: str, value: Any) -> Any:
+        if isinstance(value, Model):
+            return self.scrub(value)
+        if isinstance(value, list):
+            return [self._scrub(name, item) for item in value]
+        if name not in _PROSE or not value:
+            return value
+        text = self._redactor.scrub(value).encode(errors="replace").decode()
+        return text if name == "diff" or len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
+
+
+def log_fields(order: Promotion) -> dict[str, str]:
+    return {
+        "app": order.release.app,
+        "version": order.release.version,
+        "environment": order.environment,
+        "target": order.target.name,
+        "action": order.action,
+        "promotion": order.id,
+    }

@@ -1,0 +1,65 @@
+"""Renders a source and applies it."""
+
+from contextlib import AsyncExitStack
+
+from towpath.agent.site import Outcome
+from towpath.agent.steps.interface import Bench, Draft, ReadyStep, Run, StepKind
+from towpath.kube.delivery import Bundle
+from towpath.model.errors import InputError
+from towpath.model.release import source_pin
+from towpath.model.source import HelmOptions
+from towpath.model.steps import DeployParams, Step
+from towpath.model.validation import suggestion, validate_strictly
+from towpath.render.rendering import render, sources_needed
+from towpath.render.request import RenderRequest
+
+
+class Deploy(StepKind):
+    async def draft(self, step: Step, bench: Bench) -> Draft:
+        validate_strictly(DeployParams, step.params)
+        name, sources, names = step.sources[0], bench.scope.sources, bench.scope.names
+        if name not in sources:
+            raise InputError(f"the release has no source {name}{suggestion(name, sources)}")
+        helm = sources[name].helm or HelmOptions()
+        helm_release = helm.release_name or names["app"]
+        async with AsyncExitStack() as stack:
+            request = RenderRequest(
+                app=names["app"],
+                environment=names["environment"],
+                cluster=names["cluster"],
+                namespace=names["namespace"],
+                source=name,
+                sources=sources,
+                checkouts={
+                    needed: await stack.enter_async_context(bench.checkout(needed))
+                    for needed in sorted(sources_needed(name, sources))
+                },
+                values=bench.scope.values,
+                pins=bench.pins,
+                redactor=bench.redactor,
+                live=await stack.enter_async_context(bench.live(step, helm_release)),
+                mirrors=bench.mirrors,
+            )
+            rendered = await render(request, bench.settings.render, bench.settings.cache_folder / "render")
+        bundle = Bundle(
+            step=step.title,
+            manifests=rendered.manifests,
+            commit=bench.pins.get(source_pin(name), ""),
+            force_namespace=sources[name].force_namespace,
+            helm_release=helm_release,
+            run_tests=helm.test,
+        )
+        return Draft(
+            expected="every object is applied and healthy" + (", and Helm's tests pass" if helm.test else ""),
+            bundle=bundle,
+            files=rendered.files,
+            notes=rendered.notes,
+            pins=rendered.pins,
+            generated=rendered.generated,
+        )
+
+    async def run(self, step: ReadyStep, run: Run) -> Outcome:
+        return await run.deploy(None)
+
+
+KIND = Deploy()

@@ -1,0 +1,35 @@
+"""Passes once a URL answers as expected. The body is never reported: anything could be in it."""
+
+from towpath.agent.site import Outcome
+from towpath.agent.steps.calling import allowed_url, get, keep_trying
+from towpath.agent.steps.interface import Bench, Draft, ReadyStep, Run, StepKind
+from towpath.model.errors import TemporaryError
+from towpath.model.steps import HttpParams, Step
+from towpath.model.validation import validate_strictly
+
+
+class Http(StepKind):
+    async def draft(self, step: Step, bench: Bench) -> Draft:
+        params = validate_strictly(HttpParams, bench.scope.fill(step.params))
+        allowed_url(params.url, bench.settings.steps)
+        body = f" with {params.contains!r} in its body" if params.contains else ""
+        return Draft(f"{params.url} answers {params.status or '2xx'}{body}", params.to_json())
+
+    async def run(self, step: ReadyStep, run: Run) -> Outcome:
+        params = HttpParams.model_validate(step.params)
+
+        async def check() -> str:
+            response = await get(params.url, run.settings, stop_at=params.status)
+            seen = f"{params.url} answered {response.status}"
+            if response.status not in ([params.status] if params.status else range(200, 300)):
+                raise TemporaryError(f"{seen}, not {params.status or '2xx'}")
+            if not params.contains:
+                return seen
+            if params.contains.encode() not in response.body:
+                raise TemporaryError(f"{seen} without {params.contains!r} in its body")
+            return f"{seen} with {params.contains!r} in its body"
+
+        return await keep_trying(check, params.within, run.progress)
+
+
+KIND = Http()

@@ -1,0 +1,129 @@
+"""Plays the coordinator for a real agent."""
+
+import asyncio
+import itertools
+import json
+from datetime import UTC, datetime, timedelta
+
+from tests.agent.orders import order
+from tests.support.waiting import eventually
+from towpath.agent.process import run_agent
+from towpath.bus import topics
+from towpath.bus.interface import Partition
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import Signer, open_event
+from towpath.model.status import Heartbeat, Status
+from towpath.runtime.settings.process import Settings
+
+ENDS = ("prepared", "succeeded", "failed", "void")
+ORDERS = topics.promotions("lab")
+
+
+def config_map(name="settings", **data):
+    return json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+
+
+def deployment(image):
+    labels = {"app": "web"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": image}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    return json.dumps(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
+    )
+
+
+class Harness:
+    def __init__(self, folder, cluster, registry, repo, namespace):
+        self.folder = folder
+        self.cluster = cluster
+        self.registry = registry
+        self.repo = repo
+        self.namespace = namespace
+        self.bus = None
+        self.agent_key = PrivateKey()
+        self.coordinator = Signer(PrivateKey(), "towpath", "/coordinator")
+        self._sequence = itertools.count(1)
+        self._agent = None
+
+    def settings(self, **agent):
+        return Settings.model_validate(
+            {
+                "bus": {"url": f"sqlite:{self.folder}/bus.db"},
+                "coordinatorKeys": [self.coordinator.key.public],
+                "agent": {
+                    "cluster": "lab",
+                    "kubeconfig": str(self.cluster.kubeconfig),
+                    "context": self.cluster.context,
+                    "cache": str(self.folder / "cache"),
+                    "git": {"waitForPush": "0"},
+                    "registry": {"url": self.cluster.registry},
+                    **agent,
+                },
+            }
+        )
+
+    def start(self, **agent):
+        self._agent = asyncio.create_task(run_agent(self.settings(**agent), self.bus, self.agent_key))
+
+    async def stop(self):
+        agent, self._agent = self._agent, None
+        if agent:
+            agent.cancel()
+            await asyncio.wait([agent])
+            assert agent.cancelled() or agent.result()
+
+    def image(self, tag="1", behaviour=None):
+        self.registry.push(f"{self.namespace}/web:{tag}", behaviour)
+        return f"{self.registry.address}/{self.namespace}/web:{tag}"
+
+    def order(self, action, seconds=60, **fields):
+        fields.setdefault("sources", {"default": {"repo": self.repo.url}})
+        if action != "prepare":
+            fields.setdefault("deadline", datetime.now(UTC) + timedelta(seconds=seconds))
+        return order(next(self._sequence), action, namespace=self.namespace, **fields)
+
+    async def send(self, *orders):
+        for each in orders:
+            await self.bus.publish(self.coordinator.message(ORDERS, each.key, each))
+
+    async def ask(self, action, **fields):
+        """Sends an order, and gives the status that ends it."""
+        await self.send(sent := self.order(action, **fields))
+        return await self.end_of(sent)
+
+    async def prepare(self, **fields):
+        """Gives the fields of the apply that follows."""
+        report = (await self.ask("prepare", **fields)).report
+        assert report.phase == "prepared", report.problems
+        return {**fields, "render": report.preparation.render, "pins": report.preparation.pins}
+
+    async def promote(self, **fields):
+        return await self.ask("apply", **await self.prepare(**fields))
+
+    async def end_of(self, sent):
+        return await self.status_of(sent, lambda status: status.report.phase in ENDS)
+
+    async def status_of(self, sent, fits):
+        async def find():
+            if self._agent and self._agent.done():
+                raise RuntimeError("the agent has ended") from self._agent.exception()
+            return next((s for s in await self.statuses() if s.promotion == sent.id and fits(s)), None)
+
+        return await eventually(find)
+
+    async def statuses(self):
+        return await self._read(topics.STATUS, Status)
+
+    async def heartbeats(self):
+        return await self._read(topics.HEARTBEATS, Heartbeat)
+
+    async def _read(self, topic, payload):
+        async with self.bus.reader({Partition(topic): 0}) as reader:
+            keys = [self.agent_key.public]
+            return [open_event(record, "towpath", keys, [payload]).data async for record in reader.drain()]
+
+    def live(self, kind, name):
+        return self.cluster.get(kind, name, self.namespace)
+
+    def running_image(self):
+        return self.live("deployment", "web")["spec"]["template"]["spec"]["containers"][0]["image"]

@@ -1,0 +1,53 @@
+"""Orders, as a coordinator would write them."""
+
+from datetime import UTC, datetime
+
+from towpath.model.promotion import Promotion, Recipe, Target, features_needed
+from towpath.model.release import Release
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def order(
+    sequence,
+    action="apply",
+    *,
+    app="shop",
+    version="1",
+    cluster="lab",
+    namespace="shop-dev",
+    sources=None,
+    images=None,
+    revisions=None,
+    recipe=None,
+    epoch=1,
+    **fields,
+):
+    release = Release(
+        app=app,
+        version=version,
+        number=1,
+        sources=sources or {"default": {"repo": "repo.git"}},
+        images=[
+            {"name": name, "reference": text, "chosenIn": version} for name, text in (images or {}).items()
+        ],
+        revisions=revisions or {},
+        by="build",
+        at=START,
+    )
+    recipe = Recipe.model_validate({"steps": [{"use": "deploy"}], "timeout": "1m", **(recipe or {})})
+    fields.setdefault("features", features_needed(release, recipe))
+    return Promotion(
+        epoch=epoch,
+        sequence=sequence,
+        action=action,
+        environment="dev",
+        target=Target(cluster=cluster, namespace=namespace),
+        release=release,
+        recipe=recipe,
+        **fields,
+    )
+
+
+def withdrawn(promotion):
+    return promotion.model_copy(update={"withdrawn": True})

@@ -1,0 +1,193 @@
+"""The order logic on a virtual clock, with a cluster that is a few dictionaries."""
+
+import asyncio
+import functools
+import selectors
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from types import SimpleNamespace
+from unittest import mock
+
+from tests.agent.orders import START
+from towpath.agent.dispatching import Dispatcher
+from towpath.agent.outbox import Outbox
+from towpath.agent.records import Installation
+from towpath.agent.site import Observation, Outcome, Site, Task, Work
+from towpath.model.errors import TemporaryError
+from towpath.model.redaction import Redactor
+from towpath.model.status import Change, Preparation
+
+LATENCY = 0.1
+CHANGE = Change(step="deploy", api_version="v1", kind="ConfigMap", name="settings", effect="created")
+
+
+class _JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "every task waits, and no timer is left to wake one"
+        self.now += timeout
+        return super().select(0)
+
+
+class _VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._jumping = _JumpingSelector()
+        super().__init__(self._jumping)
+
+    def time(self):
+        return self._jumping.now
+
+
+def simulated(test):
+    """Runs an async test where sleeping takes no time, and fails it if it leaves a task behind."""
+
+    @functools.wraps(test)
+    def run(*arguments, **fixtures):
+        with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+            clock = SimpleNamespace(monotonic=runner.get_loop().time)
+            with mock.patch("towpath.runtime.retry.time", clock, create=True):
+                runner.run(test(*arguments, **fixtures))
+            assert not asyncio.all_tasks(runner.get_loop())
+
+    return run
+
+
+def now():
+    return START + timedelta(seconds=asyncio.get_running_loop().time())
+
+
+def in_seconds(seconds):
+    return now() + timedelta(seconds=seconds)
+
+
+class World:
+    """Everything that outlives an agent's process."""
+
+    def __init__(self):
+        self.records = {}
+        self.hold = None
+        self.statuses = []
+        self.started = []
+        """(version, step), each time that one starts."""
+        self.behaviours = defaultdict(lambda: lambda progress: asyncio.sleep(1))
+        """By (version, step), where `prepare` and `load` count as steps."""
+        self.observers = []
+        self.is_bus_up = True
+        self.is_cluster_up = True
+        self.lost_replies = 0
+        self.secret = None
+        self._boot = 0
+
+    @asynccontextmanager
+    async def agent(self, *backlog):
+        """Leaving it is a kill: nothing is flushed. It gives a function that delivers further orders."""
+        self._boot += 1
+        outbox = Outbox(self._publish)
+        async with asyncio.TaskGroup() as tasks:
+            others = asyncio.all_tasks()
+            dispatcher = Dispatcher(tasks, lambda address: _Site(self, address), outbox, now)
+            tasks.create_task(outbox.deliver(self._boot))
+
+            def deliver(*orders):
+                for each in orders:
+                    (dispatcher.note_tombstone if isinstance(each, str) else dispatcher.note)(each)
+                dispatcher.act()
+
+            deliver(*backlog)
+            try:
+                yield deliver
+            finally:
+                for task in asyncio.all_tasks() - others:
+                    task.cancel()
+
+    def reports(self, order):
+        return [s.report for s in self.statuses if (s.app, s.promotion) == (order.release.app, order.id)]
+
+    def last(self, order):
+        return self.reports(order)[-1]
+
+    def phases(self, order):
+        phases = [report.phase for report in self.reports(order)]
+        return [phase for phase, before in zip(phases, [None, *phases], strict=False) if phase != before]
+
+    async def _publish(self, status):
+        await asyncio.sleep(LATENCY / 10)
+        if not self.is_bus_up:
+            raise TemporaryError("the bus is down")
+        self.statuses.append(status)
+
+
+class _Site(Site):
+    def __init__(self, world, address):
+        self.redactor = Redactor()
+        self.redactor.add(world.secret)
+        self._world = world
+        self._address = address
+
+    async def _request(self):
+        await asyncio.sleep(LATENCY)
+        if not self._world.is_cluster_up:
+            raise TemporaryError("the API server is down")
+
+    async def recall(self):
+        await self._request()
+        return self._world.records.get(self._address)
+
+    async def remember(self, record):
+        await self._request()
+        self._world.records[self._address] = record
+        await asyncio.sleep(LATENCY)
+        if self._world.lost_replies:
+            self._world.lost_replies -= 1
+            raise TemporaryError("the reply was lost")
+
+    async def forget(self):
+        await self._request()
+        self._world.records.pop(self._address, None)
+
+    async def hold(self):
+        await self._request()
+        return self._world.hold
+
+    async def hold_released(self):
+        while self._world.hold:
+            await asyncio.sleep(LATENCY)
+
+    async def prepare(self, order):
+        await self._world.behaviours[order.release.version, "prepare"](None)
+        return Preparation(render=f"render-{order.release.version}", pins={}), [CHANGE]
+
+    async def load(self, order):
+        version = order.release.version
+        await self._world.behaviours[version, "load"](None)
+
+        async def run(name, progress):
+            self._world.started.append((version, name))
+            await self._world.behaviours[version, name](progress)
+            return Outcome("done", [CHANGE])
+
+        async def tidy():
+            await self._request()
+            return []
+
+        steps = {"before": order.recipe.before, "target": order.recipe.steps}[order.stage]
+        names = ["remove"] if order.action == "remove" else [step.title for step in steps]
+        installation = Installation(
+            version=version, preparation=Preparation(render=f"render-{version}", pins={})
+        )
+        return Work(
+            [Task(name, "it ends", functools.partial(run, name)) for name in names],
+            tidy,
+            installation if (order.action, order.stage) == ("apply", "target") else None,
+        )
+
+    async def observe(self, record, report):
+        await asyncio.sleep(LATENCY)
+        self._world.observers.append(report)
+        report(Observation(healthy=record.complete))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._world.observers.remove(report)

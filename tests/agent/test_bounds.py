@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+from tests.agent.orders import order
+from tests.agent.simulation import CHANGE
+from towpath.agent.outbox import MAX_STATUS_BYTES, cut_to_fit
+from towpath.agent.prepared import Prepared, PreparedCache
+from towpath.model.status import Preparation, Problem, Report, Status
+
+
+def status(changes, problems=()):
+    place = {"app": "shop", "environment": "dev", "cluster": "lab", "namespace": "shop", "promotion": "1-1"}
+    return Status(
+        **place, boot=0, counter=1, report=Report(phase="failed", problems=problems), changes=changes
+    )
+
+
+def with_diff(lines):
+    return CHANGE.model_copy(update={"diff": "+ é\n" * lines})
+
+
+def test_a_large_status_loses_its_longest_diff_first_and_says_so():
+    small, large = cut_to_fit(status([with_diff(100), with_diff(200_000)])).changes
+    assert small == with_diff(100)
+    assert (large.diff, large.note) == ("", "the diff of 200000 lines is too long to report")
+
+
+@pytest.mark.parametrize(
+    "whole", [status([CHANGE] * 12_000), status([], [Problem(message="x" * 4000)] * 500)]
+)
+def test_lists_are_cut_when_that_is_not_enough(whole):
+    cut = cut_to_fit(whole)
+    assert MAX_STATUS_BYTES / 4 < len(cut.model_dump_json(exclude_none=True)) <= MAX_STATUS_BYTES
+    assert "lists in this report are cut" in cut.report.message
+
+
+def test_the_cache_drops_the_least_recently_used_and_ignores_broken_files(tmp_path):
+    prepared = Prepared(
+        preparation=Preparation(render="r", pins={}), changes=[with_diff(1000)], deliveries={}
+    )
+    cache = PreparedCache(tmp_path, most_bytes=2 * len(prepared.model_dump_json().encode()))
+    orders = [order(number, "prepare", version=str(number)) for number in range(3)]
+    for each in orders[:2]:
+        cache.keep(each, prepared)
+    for file in tmp_path.iterdir():
+        os.utime(file, (0, 0))
+    assert cache.render_of(order(9, version="0"), "r") == prepared
+    cache.keep(orders[2], prepared)
+    assert [cache.answer_to(each) for each in orders] == [prepared, None, prepared]
+    for file in tmp_path.iterdir():
+        file.write_text("{")
+    assert cache.answer_to(orders[0]) is None

@@ -1,0 +1,316 @@
+"""The whole agent, on a real API server, registries and Git. Results are checked in the cluster itself."""
+
+import base64
+import json
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.agent.harness import ORDERS, config_map, deployment
+from tests.agent.orders import withdrawn
+from tests.support.waiting import eventually
+from towpath.bus import topics
+from towpath.bus.connection import open_bus
+from towpath.bus.interface import Message
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import Signer
+from towpath.kube.marks import NAMESPACE_HOLD
+
+CHART = "apiVersion: v2\nname: shop\nversion: 1.0.0\n"
+RANDOM_CHART = {
+    "Chart.yaml": CHART,
+    "templates/settings.yaml": config_map(salt="{{ randAlphaNum 16 }}"),
+}
+
+
+async def test_a_prepare_touches_nothing_and_its_apply_runs_what_it_pinned(harness):
+    image = harness.image()
+    commit = harness.repo.commit({"shop/dev/web.yaml": deployment(image), "other/README.md": ""})
+    sources = {
+        "default": {"repo": harness.repo.url, "path": "shop/${{ environment }}"},
+        "unused": {"repo": harness.repo.url},
+    }
+    harness.start()
+    apply = await harness.prepare(sources=sources)
+    digest = apply["pins"][f"image:{image}"]
+    assert (apply["pins"]["source:default"], apply["pins"]["source:unused"]) == (commit, commit)
+    assert harness.cluster.get("namespace", harness.namespace) is None
+
+    harness.image()
+    harness.repo.commit({"shop/dev/settings.yaml": config_map()})
+    assert (await harness.prepare(sources=sources, pins=apply["pins"]))["render"] == apply["render"]
+    for file in (harness.folder / "cache/lab/prepared").iterdir():
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    await harness.stop()
+    shutil.rmtree(harness.folder / "cache")
+    harness.start()
+
+    status = await harness.ask("apply", **apply)
+    assert (status.report.phase, status.report.healthy) == ("succeeded", True)
+    assert status.report.holds.render == apply["render"]
+    assert [(change.name, change.effect) for change in status.changes if change.kind != "Namespace"] == [
+        ("web", "created")
+    ]
+    assert harness.running_image().startswith(harness.cluster.registry)
+    assert harness.running_image().endswith(digest)
+    assert harness.live("configmap", "settings") is None
+
+
+async def test_a_late_agent_deploys_only_the_newest_order_and_refuses_what_is_not_for_it(harness):
+    orders = [
+        harness.order(
+            "apply", version=v, revisions={"default": harness.repo.commit({"a.yaml": config_map(v=v)})}
+        )
+        for v in "123"
+    ]
+    key, newest = orders[0].key, orders[-1]
+    stranger = Signer(PrivateKey(), "towpath", "/coordinator")
+    await harness.bus.publish(Message(ORDERS, key, b"\xff not JSON"))
+    await harness.send(*orders, harness.order("apply", cluster="eu"))
+    for message in (
+        Message(ORDERS, key, None),
+        stranger.message(ORDERS, key, harness.order("remove")),
+        harness.coordinator.message(ORDERS, "shop/prod/shop/desired", harness.order("remove")),
+    ):
+        await harness.bus.publish(message)
+    await harness.send(never := withdrawn(harness.order("apply", app="cart")))
+
+    with capture_logs() as logs:
+        harness.start()
+        assert (await harness.end_of(newest)).report.phase == "succeeded"
+        assert (await harness.end_of(never)).report.phase == "void"
+    assert harness.live("configmap", "settings")["data"] == {"v": "3"}
+    assert {status.promotion for status in await harness.statuses()} == {newest.id, never.id}
+    refused = [entry["kind"] for entry in logs if entry["event"] == "refused a record"]
+    assert refused == ["unsigned", "other-cluster", "empty", "unknown-key", "wrong-key"]
+
+
+async def test_a_killed_process_resumes_from_the_cluster_alone_and_sigterm_ends_it_cleanly(harness):
+    gate = "object.data.?open.orValue('') == 'yes'"
+    recipe = {
+        "steps": [{"use": "job", "with": {"image": harness.image()}}, {"use": "gate"}, {"use": "deploy"}],
+        "templates": {
+            "gate": {"object": json.loads(config_map("gate", a="b")), "lifetime": "kept", "succeeded": gate}
+        },
+    }
+    harness.repo.commit(RANDOM_CHART)
+    harness.agent_key.save(harness.folder / "agent.key")
+    settings = harness.settings().model_dump(mode="json", exclude_unset=True) | {"key": "agent.key"}
+    (harness.folder / "towpath.yaml").write_text(json.dumps(settings))
+    log = harness.folder / "agent.log"
+
+    def launch():
+        with log.open("a") as stream:
+            return subprocess.Popen(
+                [sys.executable, "-m", "towpath", "agent"], cwd=harness.folder, stderr=stream
+            )
+
+    process = launch()
+    try:
+        await harness.send(apply := harness.order("apply", **await harness.prepare(recipe=recipe)))
+        await eventually(lambda: harness.live("configmap", "gate"))
+        process.kill()
+        process.wait()
+        shutil.rmtree(harness.folder / "cache")
+        await harness.send(withdrawn(apply))
+        harness.cluster.kubectl(
+            "-n", harness.namespace, "patch", "cm", "gate", "-p", '{"data": {"open": "yes"}}'
+        )
+        process = launch()
+        status = await harness.end_of(apply)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 0
+    finally:
+        process.kill()
+        process.wait()
+    assert [(step.name, step.outcome) for step in status.report.steps] == [
+        (name, "succeeded") for name in ("job", "gate", "deploy")
+    ]
+    assert status.boot > (await harness.statuses())[0].boot
+    assert len(harness.cluster.list("jobs", harness.namespace)) == 1
+    assert harness.live("configmap", "settings")
+    [end] = [line for line in map(json.loads, log.read_text().splitlines()) if line["event"] == "succeeded"][
+        :1
+    ]
+    assert {
+        "app": "shop",
+        "version": "1",
+        "environment": "dev",
+        "target": apply.target.name,
+    }.items() <= end.items()
+
+
+async def test_an_apply_whose_render_cannot_be_made_again_fails_and_changes_nothing(harness):
+    harness.repo.commit(RANDOM_CHART)
+    harness.start()
+    apply = await harness.prepare()
+    shutil.rmtree(harness.folder / "cache/lab/prepared")
+    report = (await harness.ask("apply", **apply)).report
+    assert (report.phase, report.holds) == ("failed", None)
+    assert "rendering again gave other objects" in report.problems[0].message
+    assert harness.cluster.get("namespace", harness.namespace) is None
+
+
+async def test_a_prepare_is_answered_again_after_a_restart_with_the_same_render(harness):
+    harness.repo.commit(RANDOM_CHART)
+    harness.start()
+    await harness.send(prepare := harness.order("prepare"))
+    first = await harness.end_of(prepare)
+    await harness.stop()
+    harness.start()
+    again = await harness.status_of(prepare, lambda status: status.boot > first.boot)
+    assert (again.report, again.changes) == (first.report, first.changes)
+
+
+async def test_a_crash_is_named_and_a_rollback_needs_neither_git_nor_the_build_registry(harness):
+    recipe = {"steps": [{"use": "deploy"}, {"use": "job", "with": {"image": harness.image("check")}}]}
+    harness.repo.commit({"web.yaml": deployment(harness.image("1"))})
+    harness.start()
+    good = (await harness.promote(version="1", recipe=recipe)).report
+    good_image = harness.running_image()
+    harness.repo.commit({"web.yaml": deployment(harness.image("2", "crash")), "new.yaml": config_map()})
+    bad = (await harness.promote(version="2", recipe=recipe)).report
+    assert (bad.phase, bad.holds.version, bad.problems[0].subject) == ("failed", "2", "Deployment/web")
+    assert [step.outcome for step in bad.steps] == ["failed"]
+
+    await harness.stop()
+    shutil.rmtree(harness.repo.path)
+    shutil.rmtree(harness.folder / "cache")
+    harness.start(registry={"url": harness.cluster.registry, "allowed": ["nothing.test/*"]})
+    back = (await harness.ask("apply", version="1", recipe=recipe, rollback=True)).report
+    assert (back.phase, back.holds.render) == ("succeeded", good.holds.render)
+    assert [step.name for step in back.steps] == ["deploy"]
+    assert harness.running_image() == good_image
+    assert harness.live("configmap", "settings") is None
+
+
+async def test_a_rollback_to_what_is_not_stored_says_so_and_a_remove_leaves_nothing(harness):
+    harness.repo.commit({"a.yaml": config_map(v="1")})
+    recipe = {"before": [{"use": "job", "with": {"image": harness.image()}}]}
+    harness.start()
+    before = await harness.ask("apply", stage="before", recipe=recipe)
+    assert (before.report.phase, before.report.holds) == ("succeeded", None)
+    assert harness.live("configmap", "settings") is None
+    back = (await harness.ask("apply", rollback=True, recipe=recipe)).report
+    assert "the objects of 1 were no longer stored, so it was rendered again" in back.preparation.notes
+    assert harness.live("configmap", "settings")
+
+    removed = await harness.ask("remove")
+    assert (removed.report.phase, removed.report.holds) == ("succeeded", None)
+    left = [item["metadata"]["name"] for item in harness.cluster.list("cm,secrets,jobs", harness.namespace)]
+    assert set(left) <= {"kube-root-ca.crt"}
+
+
+async def test_a_secret_is_in_no_status_and_no_log(harness):
+    def secret(value, **more):
+        fields = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}}
+        return json.dumps(fields | {"stringData": {"password": value}} | more)
+
+    with capture_logs() as logs:
+        harness.start()
+        for version, marker in enumerate(("marker-one", "marker-two")):
+            harness.repo.commit(
+                {"secret.yaml": secret(marker), "copy.yaml": config_map(url=f"db://{marker}@db")}
+            )
+            assert (await harness.promote(version=str(version))).report.phase == "succeeded"
+        harness.repo.commit(
+            {
+                "secret.yaml": secret(
+                    "marker-three!", metadata={"name": "login", "labels": {"a": "marker-three!"}}
+                )
+            }
+        )
+        assert (await harness.ask("prepare", version="3")).report.phase == "failed"
+    everything = str([logs, await harness.statuses()])
+    assert "db://***@db" in everything
+    assert "marker-" not in everything
+    assert base64.b64encode(b"marker").decode() not in everything
+
+
+async def test_a_hold_stops_an_apply_and_shows_in_the_heartbeat_at_once(harness):
+    harness.repo.commit({"a.yaml": config_map()})
+    harness.start(heartbeat="1h")
+    apply = await harness.prepare()
+    harness.cluster.kubectl("create", "namespace", harness.namespace)
+    harness.cluster.apply(
+        json.loads(config_map(NAMESPACE_HOLD, reason="incident")), namespace=harness.namespace
+    )
+
+    async def told():
+        return (await harness.heartbeats())[-1].holds
+
+    assert [(hold.namespace, hold.reason) for hold in await eventually(told)] == [
+        (harness.namespace, "incident")
+    ]
+    await harness.send(sent := harness.order("apply", **apply))
+    await harness.status_of(sent, lambda status: "on hold" in status.report.message)
+    assert harness.live("configmap", "settings") is None
+    harness.cluster.kubectl("-n", harness.namespace, "delete", "configmap", NAMESPACE_HOLD)
+    assert (await harness.end_of(sent)).report.phase == "succeeded"
+
+
+async def test_drift_is_repaired_and_reported_also_after_a_restart(harness):
+    harness.repo.commit({"a.yaml": config_map(v="1")})
+    harness.start()
+    await harness.send(apply := harness.order("apply"))
+    first = await harness.end_of(apply)
+    await harness.stop()
+    harness.start()
+    again = await harness.status_of(apply, lambda status: status.boot > first.boot)
+    assert (again.report.phase, again.report.healthy, again.report.steps) == (
+        "succeeded",
+        True,
+        first.report.steps,
+    )
+    harness.cluster.kubectl("-n", harness.namespace, "patch", "cm", "settings", "-p", '{"data": {"v": "2"}}')
+    status = await harness.status_of(apply, lambda status: any(d.repaired for d in status.report.drift))
+    assert (status.report.phase, status.report.drift[0].subject) == ("succeeded", "ConfigMap/settings")
+    assert harness.live("configmap", "settings")["data"] == {"v": "1"}
+
+
+async def test_a_commit_that_would_lose_the_running_one_is_warned_of(harness):
+    base = harness.repo.commit({"a.yaml": config_map(v="1")})
+    hotfix = harness.repo.commit({"a.yaml": config_map(v="fix")}, branch="hotfix")
+    harness.repo.commit({"a.yaml": config_map(v="2")})
+    harness.start()
+    await harness.ask("apply", version="1", revisions={"default": base})
+    assert (await harness.ask("prepare", version="2")).report.preparation.warnings == []
+    await harness.ask("apply", version="1.1", revisions={"default": "hotfix"})
+    [warning] = (await harness.ask("prepare", version="2")).report.preparation.warnings
+    assert f"does not descend from {hotfix[:12]}, which 1.1 runs here" in warning
+
+
+async def test_a_chosen_image_that_does_not_exist_is_named(harness):
+    harness.repo.commit({"web.yaml": deployment("acme/web:0")})
+    harness.start()
+    missing = f"{harness.registry.address}/{harness.namespace}/web:none"
+    report = (await harness.ask("prepare", images={"acme/web": missing})).report
+    assert (report.phase, report.bad_image) == ("failed", "acme/web")
+
+
+async def test_a_namespace_outside_the_limits_fails_the_order(harness):
+    harness.start(kube={"namespaces": ["default"]})
+    for action in ("prepare", "apply"):
+        report = (await harness.ask(action)).report
+        assert report.phase == "failed"
+        assert harness.namespace in report.problems[0].message
+
+
+@pytest.mark.parametrize("existing", [[], [topics.HEARTBEATS]])
+async def test_the_agent_waits_for_its_topics(harness, existing):
+    harness.repo.commit({"a.yaml": config_map()})
+    wanted = topics.required_topics(1, ["lab"])
+    empty = harness.settings().bus.model_copy(update={"url": f"sqlite:{harness.folder}/empty.db"})
+    async with open_bus(empty) as harness.bus:
+        await harness.bus.create([topic for topic in wanted if topic.name in existing])
+        with capture_logs() as logs:
+            harness.start()
+            await eventually(lambda: any("does not exist" in entry.get("cause", "") for entry in logs))
+        await harness.bus.create(wanted)
+        assert (await harness.ask("prepare")).report.phase == "prepared"
+        await harness.stop()
