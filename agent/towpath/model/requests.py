@@ -175,7 +175,7 @@ class Answer(Model):
     rollout: int | None = None
     """The rollout that the request opened or concerns."""
     revision: int | None = None
-    """The revision of the configuration that it made or found."""
+    """The revision of the configuration that it made."""
 
 
 class Reply(Payload):

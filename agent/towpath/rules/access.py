@@ -23,13 +23,17 @@ class Principal:
     grants: Sequence[Grant]
     refs: Sequence[str] | None = None
 
-    def require(self, role: Role, app: str | None = None, environment: str | None = None) -> None:
+    def may(self, role: Role, app: str | None = None, environment: str | None = None) -> bool:
         """Leaving out the app or the environment asks for all of them."""
-        for grant in self.grants:
-            if grant.role == role and _covers(grant.apps, app) and _covers(grant.environments, environment):
-                return
-        scope = (f" for {app}" if app else "") + (f" in {environment}" if environment else "")
-        raise Refusal(f"{self.name} lacks the role {role}{scope}")
+        return any(
+            grant.role == role and _covers(grant.apps, app) and _covers(grant.environments, environment)
+            for grant in self.grants
+        )
+
+    def require(self, role: Role, app: str | None = None, environment: str | None = None) -> None:
+        if not self.may(role, app, environment):
+            scope = (f" for {app}" if app else "") + (f" in {environment}" if environment else "")
+            raise Refusal(f"{self.name} lacks the role {role}{scope}")
 
 
 def _covers(patterns: list[str], name: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""A cluster that was offline, was rebuilt or joined later gets the current release in a rollout of its own."""
+"""A cluster that was offline, rebuilt or added later gets the current release in a rollout of its own."""
 
 from collections import defaultdict
 from datetime import timedelta

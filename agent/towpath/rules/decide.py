@@ -1,4 +1,4 @@
-"""The rules' front door: from an input to facts. Nothing here changes the state, reads a clock or does I/O."""
+"""The rules' front door: from an input to facts. Nothing here changes state, reads a clock or does I/O."""
 
 from collections.abc import Callable
 from typing import Any

@@ -91,7 +91,7 @@ def _pin_problems(entry: Entry, preparation: Preparation) -> Iterator[Problem]:
             trusted = listing(["the request", *allowed], "or")
             yield Problem(
                 subject=subject,
-                message=f"{locked.by} resolved it, and {entry.environment.name} only takes that from {trusted}",
+                message=f"{locked.by} resolved it; {entry.environment.name} takes that only from {trusted}",
                 details=["release again, naming full commits and digests"],
             )
 

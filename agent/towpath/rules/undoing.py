@@ -62,7 +62,7 @@ def end_of_undoing(rollout: Rollout, world: World) -> list[Fact]:
             problems[name] = [Problem(message=f"not reached: {leg.dropped}")]
         elif order.has_ended:
             problems[name] = problems_of(order)
-        elif absence := world.absence(leg.target):
+        elif world.has_listened and (absence := world.absence(leg.target)):
             problems[name] = [Problem(message=f"not reached: {absence.cause}")]
         else:
             return []

@@ -12,7 +12,6 @@ from towpath.rules.configuration import Configuration
 
 MISSED_HEARTBEATS = 3
 CLOCK_TOLERANCE = timedelta(minutes=5)
-# After a start, statuses that piled up are read before anything is called overdue.
 LISTENING_GRACE = timedelta(seconds=20)
 _SLACK = timedelta(seconds=5)
 
@@ -86,10 +85,14 @@ class World:
                 )
         return None
 
+    @property
+    def has_listened(self) -> bool:
+        """For long enough that silence is the agents' and not our own."""
+        return self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
+
     def is_overdue(self, deadline: datetime) -> bool:
         """The slack lets the agent's own report, which knows the cause, arrive first."""
-        has_listened = self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
-        return has_listened and self.now > deadline + _SLACK
+        return self.has_listened and self.now > deadline + _SLACK
 
     def has_stayed_healthy(self, target: TargetState, duration: timedelta) -> bool:
         """Both clocks must say so, and the agent must have looked since it last started."""

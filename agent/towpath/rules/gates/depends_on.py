@@ -11,7 +11,7 @@ def depends_on(entry: Entry) -> Wait | None:
         if version is None or not satisfies(version, dependency.version):
             return Wait(
                 gate="dependsOn",
-                cause=f"it needs {dependency.app} {dependency.version} in {name}, which has {version or 'none'}",
+                cause=f"it needs {dependency.app} {dependency.version}, and {name} has {version or 'none'}",
                 remedy=f"bring such a release of {dependency.app} to {name}",
             )
     return None

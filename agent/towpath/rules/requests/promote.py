@@ -83,7 +83,7 @@ def abort(case: Case, request: AbortRequest) -> Decision:
     ]
     has_begun = any(one.phase == "running" for one in rollouts)
     details = [
-        f"targets that have begun go on; to undo them: towpath rollback {request.app} --env {request.environment}"
+        f"what has begun goes on; to undo it: towpath rollback {request.app} --env {request.environment}"
     ]
     return accept(
         facts, f"{title} was aborted in {request.environment}", details=details if has_begun else []

@@ -51,7 +51,7 @@ def configure(case: Case, request: ConfigureRequest) -> Decision:
         kind, _, name = title.partition("/")
         case.principal.require(_ROLE_BY_KIND[kind], name if kind == "Pipeline" else None)
     if not changed and not deleted:
-        return accept([], f"{counted(len(titles), 'document')} unchanged", revision=before.revision)
+        return accept([], f"{counted(len(titles), 'document')} unchanged")
 
     sizes = {
         document.title: len(document.model_dump_json(exclude_none=True).encode()) for document in changed

@@ -1,0 +1,26 @@
+import typer
+
+from towpath.cli.options import ConfigFile
+
+commands = typer.Typer()
+
+
+@commands.command()
+def coordinator(config: ConfigFile = None) -> None:
+    """Run a coordinator: take requests and statuses, and order the next promotions."""
+    from towpath.bus.connection import open_bus
+    from towpath.bus.keys import PrivateKey
+    from towpath.coordinator.process import run_coordinator
+    from towpath.runtime.lifetime import run_main
+    from towpath.runtime.logging import configure_logging
+    from towpath.runtime.settings.loading import load_settings
+
+    settings = load_settings(config)
+    key = PrivateKey.load(settings.key)
+    configure_logging(settings.log)
+
+    async def serve() -> None:
+        async with open_bus(settings.bus) as bus:
+            await run_coordinator(settings, bus, key)
+
+    run_main(serve(), is_service=True)

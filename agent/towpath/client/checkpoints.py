@@ -1,0 +1,64 @@
+"""A ledger as records, and the way back to the latest whole one."""
+
+import base64
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from towpath.bus import topics
+from towpath.bus.interface import Partition, Record
+from towpath.bus.signing import Unacceptable
+from towpath.client.installation import Installation
+from towpath.model.checkpoint import CHECKPOINT_FORMAT, CheckpointPart
+from towpath.rules.ledger import Ledger
+
+PART_SIZE = 700_000
+
+
+def parts_of(ledger: Ledger, partition: int) -> Iterator[CheckpointPart]:
+    content = base64.b64encode(zlib.compress(ledger.model_dump_json(exclude_none=True).encode())).decode()
+    starts = range(0, len(content), PART_SIZE)
+    for index, start in enumerate(starts):
+        yield CheckpointPart(
+            partition=partition,
+            offset=ledger.offset,
+            index=index,
+            count=len(starts),
+            content=content[start : start + PART_SIZE],
+        )
+
+
+async def latest_ledgers(installation: Installation, partitions: Collection[int]) -> dict[int, Ledger]:
+    """Reads ever further back from the end. A partition without a checkpoint gets an empty ledger."""
+    ledgers = {number: Ledger() for number in partitions}
+    ends = await installation.bus.ends([Partition(topics.CHECKPOINTS, number) for number in partitions])
+    span = 2
+    while ends := {partition: end for partition, end in ends.items() if end}:
+        records: dict[Partition, list[Record]] = defaultdict(list)
+        async with installation.bus.reader({one: max(0, end - span) for one, end in ends.items()}) as reader:
+            async for record in reader.drain(ends):
+                records[record.partition].append(record)
+        for partition, end in list(ends.items()):
+            if found := _last_whole(installation, partition.number, records[partition]):
+                ledgers[partition.number] = found
+            if found or end <= span:
+                del ends[partition]
+        span *= 4
+    return ledgers
+
+
+def _last_whole(installation: Installation, partition: int, records: list[Record]) -> Ledger | None:
+    pieces: dict[tuple[int, int], dict[int, str]] = defaultdict(dict)
+    for record in reversed(records):
+        try:
+            part = installation.open(record, [CheckpointPart]).data
+        except Unacceptable:
+            continue
+        if (part.format, part.partition) != (CHECKPOINT_FORMAT, partition):
+            continue
+        found = pieces[part.offset, part.count]
+        found.setdefault(part.index, part.content)
+        if len(found) == part.count:
+            content = "".join(found[index] for index in range(part.count))
+            return Ledger.model_validate_json(zlib.decompress(base64.b64decode(content)))
+    return None

@@ -1,0 +1,47 @@
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from towpath.bus import topics
+from towpath.bus.connection import open_bus
+from towpath.bus.interface import Bus, Partition, Record
+from towpath.bus.signing import open_event
+from towpath.model.errors import InputError
+from towpath.model.event import Event, Payload
+from towpath.runtime.settings.process import Settings
+
+P = TypeVar("P", bound=Payload)
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A bus, and whose word on it is the coordinator's."""
+
+    bus: Bus
+    name: str
+    coordinator_keys: Collection[str]
+    partitions: int
+
+    def partition_of(self, key: str) -> int:
+        return topics.partition_of(key, self.partitions)
+
+    def journal_of(self, key: str) -> Partition:
+        return Partition(topics.JOURNAL, self.partition_of(key))
+
+    def open(self, record: Record, expected: Iterable[type[P]]) -> Event[P]:
+        """Raises Unacceptable unless a coordinator signed it."""
+        return open_event(record, self.name, self.coordinator_keys, expected)
+
+
+async def find_installation(settings: Settings, bus: Bus) -> Installation:
+    partitions = len(await bus.partitions(topics.REQUESTS))
+    return Installation(bus, settings.installation, frozenset(settings.coordinator_keys), partitions)
+
+
+@asynccontextmanager
+async def connect(settings: Settings) -> AsyncIterator[Installation]:
+    if not settings.coordinator_keys:
+        raise InputError("the settings have no `coordinatorKeys`, so no answer could be believed")
+    async with open_bus(settings.bus) as bus:
+        yield await find_installation(settings, bus)

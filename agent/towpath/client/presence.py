@@ -1,0 +1,66 @@
+"""Who is alive and what is current elsewhere: the two compacted topics that every partition needs."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from towpath.bus import topics
+from towpath.bus.interface import Partition, Record
+from towpath.bus.signing import KEY_HEADER, Refusals, Unacceptable, open_event
+from towpath.client.installation import Installation
+from towpath.model.state import CurrentVersions
+from towpath.model.status import Heartbeat
+from towpath.rules.configuration import Configuration
+from towpath.rules.world import CLOCK_TOLERANCE, Sighting
+
+COORDINATOR = "_coordinator"
+PRESENCE = (Partition(topics.HEARTBEATS), Partition(topics.VERSIONS))
+
+
+class Presence:
+    def __init__(self, installation: Installation, refusals: Refusals | None) -> None:
+        self._installation = installation
+        self._refusals = refusals
+        self._versions_at: dict[str, datetime] = {}
+        self.sightings: dict[str, Sighting] = {}
+        """By cluster, and under COORDINATOR."""
+        self.versions: dict[str, dict[str, str]] = {}
+
+    def take(self, records: Iterable[Record], configuration: Configuration, *, are_live: bool) -> None:
+        # Only each signer's last word is verified: the newest segment is never compacted.
+        for record in {
+            (one.partition, one.key, one.headers.get(KEY_HEADER)): one for one in records
+        }.values():
+            try:
+                if record.partition.topic == topics.VERSIONS:
+                    self._take_versions(record)
+                else:
+                    self._take_heartbeat(record, configuration, are_live)
+            except Unacceptable as refusal:
+                if self._refusals:
+                    self._refusals.note(record, refusal)
+
+    def _take_versions(self, record: Record) -> None:
+        event = self._installation.open(record, [CurrentVersions])
+        if _is_newer(event.time, self._versions_at.get(event.data.app)):
+            self._versions_at[event.data.app], self.versions[event.data.app] = event.time, event.data.versions
+
+    def _take_heartbeat(self, record: Record, configuration: Configuration, is_live: bool) -> None:
+        if record.key == COORDINATOR:
+            event = self._installation.open(record, [Heartbeat])
+        else:
+            cluster = configuration.clusters.get(record.key)
+            event = open_event(
+                record, self._installation.name, cluster.spec.keys if cluster else (), [Heartbeat]
+            )
+        if (event.data.cluster or COORDINATOR) != record.key:
+            raise Unacceptable("other-cluster", f"{record.key} sent a heartbeat for {event.data.cluster}")
+        last, now = self.sightings.get(record.key), datetime.now(UTC)
+        if _is_newer(event.time, last.sent if last else None):
+            self.sightings[record.key] = Sighting(
+                event.data, event.time, now if is_live else min(now, event.time)
+            )
+
+
+def _is_newer(time: datetime, last: datetime | None) -> bool:
+    """A replay is not. But a word from a clock that ran far ahead must not outrank all that follow it."""
+    return last is None or time > last or (time < last and last > datetime.now(UTC) + CLOCK_TOLERANCE)

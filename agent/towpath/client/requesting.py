@@ -1,0 +1,73 @@
+"""Sends a request and waits for the coordinator's answer."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from towpath.bus import topics
+from towpath.bus.interface import Partition, Reader
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import Signer, Unacceptable
+from towpath.client.installation import Installation
+from towpath.model.base import content_hash
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.requests import SYSTEM, Reply, Request, RevisionAdopted
+from towpath.rules.world import moment
+
+VALIDITY = timedelta(minutes=10)
+ANSWER_TIMEOUT = timedelta(seconds=30)
+
+
+async def send(
+    installation: Installation, key: PrivateKey, request: Request, timeout: timedelta = ANSWER_TIMEOUT
+) -> Reply:
+    """Returns once it is accepted or refused, and a new revision is in force in every partition."""
+    signer = Signer(key, installation.name, "towpath/client")
+    expires = datetime.now(UTC) + VALIDITY
+    event = signer.event(request, request.key, expirytime=expires)
+    message = signer.seal(topics.REQUESTS, request.key, event)
+    bus = installation.bus
+    listener = _Listener(installation, event.id, content_hash(message.value or b""))
+    async with bus.reader(await bus.ends([Partition(topics.REPLIES)])) as reader:
+        await bus.publish(message)
+        try:
+            async with asyncio.timeout(timeout.total_seconds()):
+                return await listener.wait(reader)
+        except TimeoutError:
+            if listener.reply:
+                cause = f"{listener.reply.answer.message}, but not every coordinator has confirmed it yet"
+            else:
+                cause = f"no coordinator answered; one that starts before {moment(expires)} will still take the request"
+            raise TemporaryError(cause) from None
+
+
+class _Listener:
+    def __init__(self, installation: Installation, request_id: str, digest: str) -> None:
+        self._installation, self._request_id, self._digest = installation, request_id, digest
+        self._adopted: dict[int, int] = {}
+        self.reply: Reply | None = None
+
+    async def wait(self, reader: Reader) -> Reply:
+        while self.reply is None or not self._is_in_force(self.reply):
+            for record in await reader.poll(1):
+                # A request that does not authenticate is answered under its hash, since its id is not read.
+                if record.key not in (self._request_id, self._digest, SYSTEM):
+                    continue
+                try:
+                    data = self._installation.open(record, (Reply, RevisionAdopted)).data
+                except Unacceptable as refusal:
+                    if record.key != SYSTEM and refusal.kind in ("unknown-key", "other-installation"):
+                        raise PermanentError(
+                            f"cannot believe the answer, so check the settings: {refusal}"
+                        ) from None
+                    continue
+                if isinstance(data, RevisionAdopted):
+                    self._adopted[data.partition] = max(data.revision, self._adopted.get(data.partition, 0))
+                elif isinstance(data, Reply) and data.request == self._digest:
+                    self.reply = data
+        return self.reply
+
+    def _is_in_force(self, reply: Reply) -> bool:
+        revision = reply.answer.revision or 0
+        return all(
+            self._adopted.get(number, 0) >= revision for number in range(self._installation.partitions)
+        )

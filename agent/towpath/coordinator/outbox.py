@@ -1,0 +1,79 @@
+"""What one transaction will hold: the engine's decisions as signed messages."""
+
+import structlog
+
+from towpath.bus import topics
+from towpath.bus.interface import MAX_RECORD_BYTES, Message, Offsets, Writer
+from towpath.bus.signing import Signer
+from towpath.model.base import content_hash
+from towpath.model.errors import PermanentError
+from towpath.model.event import Payload
+from towpath.model.facts import Fact, RequestAnswered, RolloutEnded, RolloutOpened, RolloutStarted
+from towpath.rules.engine import Decided, Engine
+
+
+class Outbox:
+    def __init__(self, signer: Signer, engine: Engine) -> None:
+        self._signer, self._engine = signer, engine
+        self._messages: list[Message] = []
+        self._decided: list[Decided] = []
+
+    def add(self, message: Message) -> None:
+        # The commit would refuse it too, but could not say whose it was.
+        if len(message.value or b"") > MAX_RECORD_BYTES:
+            raise PermanentError(f"a record for {message.topic} would exceed {MAX_RECORD_BYTES} bytes")
+        self._messages.append(message)
+
+    def post(self, topic: str, key: str, data: Payload, partition: int | None = None) -> None:
+        self.add(self._signer.message(topic, key, data, partition))
+
+    def collect(self) -> None:
+        """Takes what the engine has decided, and links each entry into its chain."""
+        for decided in self._engine.entries:
+            chain = self._engine.ledger.chain(decided.key)
+            event = self._signer.event(
+                decided.fact,
+                decided.key,
+                time=decided.at,
+                position=chain.position + 1,
+                previous=chain.head,
+                revision=decided.revision,
+            )
+            self.add(message := self._signer.seal(topics.JOURNAL, decided.key, event))
+            chain.position, chain.head = chain.position + 1, content_hash(message.value or b"")
+        for cluster, key, promotion in self._engine.dispatches:
+            if promotion:
+                self.post(topics.promotions(cluster), key, promotion)
+            else:
+                self.add(Message(topics.promotions(cluster), key, None))
+        self._decided += self._engine.entries
+        self._engine.entries, self._engine.dispatches = [], []
+
+    def uncommitted(self, key: str) -> list[Fact]:
+        return [one.fact for one in (*self._decided, *self._engine.entries) if one.key == key]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._messages
+
+    async def commit(self, writer: Writer, consumed: Offsets) -> int:
+        """Gives the number of journal entries that it held."""
+        messages, decided, self._messages, self._decided = self._messages, self._decided, [], []
+        for message, offset in zip(messages, await writer.commit(messages, consumed), strict=True):
+            if message.topic == topics.JOURNAL:
+                self._engine.ledger.offset = offset + 1
+        for one in decided:
+            _log(one)
+        return len(decided)
+
+
+def _log(decided: Decided) -> None:
+    log, fact = structlog.get_logger().bind(app=decided.key), decided.fact
+    if isinstance(fact, RequestAnswered):
+        log.info("accepted" if fact.answer.accepted else "refused", by=fact.by, answer=fact.answer.message)
+    elif isinstance(fact, RolloutOpened | RolloutStarted | RolloutEnded):
+        log = log.bind(version=fact.version, environment=fact.environment, kind=fact.kind)
+        if isinstance(fact, RolloutEnded):
+            log.info(f"rollout {fact.outcome}", detail=fact.message)
+        else:
+            log.info("rollout opened" if isinstance(fact, RolloutOpened) else "rollout started")

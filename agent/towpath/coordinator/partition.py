@@ -1,0 +1,203 @@
+"""Owns one partition: reads its inputs, decides, and commits the results with the input offsets."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import structlog
+
+from towpath.bus import topics
+from towpath.bus.interface import Offsets, Partition, Reader, Record, Writer
+from towpath.bus.signing import Unacceptable
+from towpath.client.checkpoints import latest_ledgers, parts_of
+from towpath.client.following import replay
+from towpath.coordinator.intake import Intake, Office
+from towpath.coordinator.outbox import Outbox
+from towpath.coordinator.surroundings import Surroundings
+from towpath.model.errors import TemporaryError
+from towpath.model.requests import SYSTEM, RevisionAdopted
+from towpath.model.state import CurrentVersions
+from towpath.rules.decide import is_restless
+from towpath.rules.engine import Engine
+from towpath.rules.ledger import Ledger
+from towpath.rules.world import World
+from towpath.runtime.retry import backoff
+
+TICK_SECONDS = 0.5
+# Checkpoints expire, so a quiet partition renews its own.
+_RENEW_CHECKPOINT_SECONDS = 24 * 3600
+_QUARANTINE_SECONDS = 60
+_STALL = timedelta(seconds=10)
+
+Suspect = str | tuple[Partition, int]
+"""An app that was being advanced, or the place of a record that was being taken."""
+
+
+class _Fault(TemporaryError):
+    """A bug of ours, met while deciding. The state is suspect, so it is loaded again."""
+
+
+async def own_partition(office: Office, surroundings: Surroundings, number: int) -> None:
+    """Runs until it is cancelled. After any failure all state is dropped and built again from the bus."""
+    quarantine: dict[Suspect, float] = {}
+    delays = backoff(longest=3)
+    while True:
+        try:
+            async with office.installation.bus.writer(number) as writer:
+                await _Tenure(office, surroundings, number, writer, quarantine).run()
+        except TemporaryError as error:
+            structlog.get_logger().warning("reloading a partition", partition=number, cause=str(error))
+            await asyncio.sleep(next(delays))
+
+
+class _Tenure:
+    """From fencing the former owner until the first failure."""
+
+    def __init__(
+        self,
+        office: Office,
+        surroundings: Surroundings,
+        number: int,
+        writer: Writer,
+        quarantine: dict[Suspect, float],
+    ) -> None:
+        self._office, self._surroundings, self._number, self._writer = office, surroundings, number, writer
+        self._quarantine = quarantine
+        self._engine = Engine(Ledger())
+        self._outbox = Outbox(office.signer, self._engine)
+        self._intake = Intake(office, self._engine, self._outbox)
+        self._consumed: Offsets = {}
+        self._adopted = -1
+        self._restless: set[str] = set()
+        self._announced: dict[str, dict[str, str]] = {}
+        self._listening_since = self._last_seen = datetime.now(UTC)
+        self._unsaved_entries = 0
+        self._saved_at = self._next_tick = time.monotonic()
+
+    async def run(self) -> None:
+        await self._load()
+        self._consumed = await self._writer.consumed(
+            [Partition(topic, self._number) for topic in (topics.REQUESTS, topics.STATUS)]
+        )
+        async with self._office.installation.bus.reader(dict(self._consumed)) as reader:
+            backlog = await reader.ends()
+            while True:
+                records = await self._next_records(reader) if self._adopted >= 0 else []
+                now = datetime.now(UTC)
+                is_behind = any(reader.positions[partition] < end for partition, end in backlog.items())
+                # Nothing is overdue merely because we were away, were paused, or our clock jumped.
+                if is_behind or abs(now - self._last_seen) > _STALL:
+                    self._listening_since = now
+                self._last_seen = now
+                await self._decide(records)
+
+    async def _load(self) -> None:
+        installation, journal = self._office.installation, Partition(topics.JOURNAL, self._number)
+        self._engine.ledger = ledger = (await latest_ledgers(installation, [self._number]))[self._number]
+        async with installation.bus.reader({journal: ledger.offset}) as reader:
+            async for record in reader.drain():
+                self._unsaved_entries += replay(installation, ledger, record) is not None
+            ledger.offset = reader.positions[journal]
+        await self._surroundings.caught_up()
+        self._announced = {app: dict(versions) for app, versions in self._world().versions.items()}
+        structlog.get_logger().info(
+            "took a partition", partition=self._number, apps=len(ledger.apps), replayed=self._unsaved_entries
+        )
+
+    async def _next_records(self, reader: Reader) -> list[Record]:
+        """Gives none when it is time for a tick, or the configuration has changed."""
+        polling = asyncio.ensure_future(reader.poll(TICK_SECONDS if self._restless else 10 * TICK_SECONDS))
+        revised = asyncio.ensure_future(self._surroundings.revised(self._adopted))
+        try:
+            while not polling.done():
+                await asyncio.wait([polling, revised], return_when=asyncio.FIRST_COMPLETED)
+                if revised.done() and not polling.done():
+                    # A poll that is cancelled may lose records, so it goes on while we decide.
+                    await self._decide([])
+                    revised = asyncio.ensure_future(self._surroundings.revised(self._adopted))
+            return polling.result()
+        finally:
+            polling.cancel()
+            revised.cancel()
+            await asyncio.gather(polling, revised, return_exceptions=True)
+
+    async def _decide(self, records: list[Record]) -> None:
+        apps: set[str] = set()
+        for record in records:
+            self._consumed[record.partition] = record.offset + 1
+            if (record.partition, record.offset) in self._quarantine:
+                self._intake.refuse(
+                    record, Unacceptable("fault", "the coordinator failed on it; see its log")
+                )
+                continue
+            with self._suspecting((record.partition, record.offset)):
+                apps.add(await self._intake.take(record, self._world()) or SYSTEM)
+        world = self._world()
+        if is_revised := world.configuration.revision > self._adopted:
+            apps |= self._engine.ledger.apps.keys()
+        for app in apps & self._engine.ledger.apps.keys():
+            self._advance(app, world)
+        if (began := time.monotonic()) >= self._next_tick:
+            for app in self._restless - apps:
+                self._advance(app, world)
+            # However many apps wait, ticks take at most a tenth of the time.
+            self._next_tick = began + max(TICK_SECONDS / 2, 10 * (time.monotonic() - began))
+        if is_revised:
+            self._adopted = world.configuration.revision
+            self._outbox.post(
+                topics.REPLIES, SYSTEM, RevisionAdopted(partition=self._number, revision=self._adopted)
+            )
+        self._intake.reply()
+        if records or not self._outbox.is_empty:
+            self._unsaved_entries += await self._outbox.commit(self._writer, self._consumed)
+        await self._save_checkpoint()
+
+    def _advance(self, app: str, world: World) -> None:
+        self._restless.add(app)
+        if time.monotonic() < self._quarantine.get(app, 0):
+            return
+        state = self._engine.ledger.apps[app]
+        with self._suspecting(app):
+            self._engine.advance(app, world)
+            if not is_restless(state, world.configuration):
+                self._restless.remove(app)
+        versions = {name: one.current.version for name, one in state.environments.items() if one.current}
+        if versions != self._announced.get(app, {}):
+            self._announced[app] = versions
+            self._outbox.post(topics.VERSIONS, app, CurrentVersions(app=app, versions=versions))
+
+    @contextmanager
+    def _suspecting(self, suspect: Suspect) -> Iterator[None]:
+        """One app or record that the rules cannot handle must not stop the partition's others."""
+        try:
+            yield
+            self._outbox.collect()
+        except TemporaryError:
+            raise
+        except Exception as error:
+            structlog.get_logger().exception("could not decide", suspect=str(suspect))
+            self._quarantine[suspect] = time.monotonic() + _QUARANTINE_SECONDS
+            raise _Fault(f"{type(error).__name__} while deciding on {suspect}") from None
+
+    def _world(self) -> World:
+        world, ledger = self._surroundings.world(), self._engine.ledger
+        return replace(
+            world,
+            # The owner of `_system` is ahead of what it has committed.
+            configuration=max(world.configuration, ledger.configuration, key=lambda one: one.revision),
+            listening_since=self._listening_since,
+            journal_offset=ledger.offset,
+        )
+
+    async def _save_checkpoint(self) -> None:
+        is_stale = (
+            self._engine.ledger.chains and time.monotonic() - self._saved_at > _RENEW_CHECKPOINT_SECONDS
+        )
+        if self._unsaved_entries >= self._office.checkpoint_every or is_stale:
+            for part in parts_of(self._engine.ledger, self._number):
+                self._outbox.post(topics.CHECKPOINTS, str(self._number), part, self._number)
+            await self._outbox.commit(self._writer, self._consumed)
+            self._unsaved_entries, self._saved_at = 0, time.monotonic()

@@ -1,0 +1,86 @@
+"""The coordinator: checks the topics, joins its group, and owns the partitions that it is given."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import timedelta
+
+import structlog
+
+from towpath import __version__
+from towpath.bus import topics
+from towpath.bus.interface import Bus
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import Refusals, Signer
+from towpath.client.installation import find_installation
+from towpath.client.presence import COORDINATOR
+from towpath.coordinator.intake import Office
+from towpath.coordinator.partition import own_partition
+from towpath.coordinator.surroundings import Surroundings
+from towpath.model.errors import InputError, TemporaryError
+from towpath.model.status import Heartbeat
+from towpath.runtime.retry import retry
+from towpath.runtime.settings.process import Settings
+
+HEARTBEAT = timedelta(seconds=5)
+
+
+async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None:
+    if not settings.coordinator.admins:
+        raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
+    existing = (await bus.describe([topics.REQUESTS])).get(topics.REQUESTS)
+    partitions = existing.partitions if existing else settings.bus.partitions
+    await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
+    installation = await find_installation(settings, bus)
+    office = Office(
+        installation=replace(installation, coordinator_keys={key.public, *settings.coordinator_keys}),
+        signer=Signer(key, settings.installation, "towpath/coordinator"),
+        admins=settings.coordinator.admins,
+        refusals=Refusals(),
+        create_topics=settings.bus.create_topics,
+        checkpoint_every=settings.coordinator.checkpoint_every,
+    )
+    surroundings = Surroundings(office.installation, office.refusals)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(surroundings.run())
+        await surroundings.caught_up()
+        wanted = [topics.promotions_topic(name) for name in surroundings.world().configuration.clusters]
+        if wanted:
+            await topics.ensure_topics(bus, wanted, create=office.create_topics)
+        tasks.create_task(_beat(office))
+        await retry(
+            lambda: _serve(office, surroundings),
+            on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
+        )
+
+
+async def _serve(office: Office, surroundings: Surroundings) -> None:
+    owned: dict[int, asyncio.Task[None]] = {}
+    lost: TemporaryError | None = None
+    async with (
+        asyncio.TaskGroup() as tasks,
+        aclosing(office.installation.bus.assignments(topics.REQUESTS)) as assignments,
+    ):
+        try:
+            async for assigned in assignments:
+                for number in owned.keys() - assigned:
+                    owned.pop(number).cancel()
+                for number in assigned - owned.keys():
+                    owned[number] = tasks.create_task(own_partition(office, surroundings, number))
+        except TemporaryError as error:
+            lost = error
+        for task in owned.values():
+            task.cancel()
+    raise lost or TemporaryError("the bus ended the group")
+
+
+async def _beat(office: Office) -> None:
+    heartbeat = Heartbeat(version=__version__, interval=HEARTBEAT)
+    while True:
+        try:
+            await office.installation.bus.publish(
+                office.signer.message(topics.HEARTBEATS, COORDINATOR, heartbeat)
+            )
+        except TemporaryError as error:
+            structlog.get_logger().warning("could not send a heartbeat", cause=str(error))
+        await asyncio.sleep(HEARTBEAT.total_seconds())
