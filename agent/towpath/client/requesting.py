@@ -36,7 +36,7 @@ async def send(
             if listener.reply:
                 cause = f"{listener.reply.answer.message}, but not every coordinator has confirmed it yet"
             else:
-                cause = f"no coordinator answered; one that starts before {moment(expires)} will still take the request"
+                cause = f"no coordinator answered; one may still take the request until {moment(expires)}"
             raise TemporaryError(cause) from None
 
 

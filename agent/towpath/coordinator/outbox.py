@@ -3,10 +3,9 @@
 import structlog
 
 from towpath.bus import topics
-from towpath.bus.interface import MAX_RECORD_BYTES, Message, Offsets, Writer
+from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signing import Signer
 from towpath.model.base import content_hash
-from towpath.model.errors import PermanentError
 from towpath.model.event import Payload
 from towpath.model.facts import Fact, RequestAnswered, RolloutEnded, RolloutOpened, RolloutStarted
 from towpath.rules.engine import Decided, Engine
@@ -19,9 +18,8 @@ class Outbox:
         self._decided: list[Decided] = []
 
     def add(self, message: Message) -> None:
-        # The commit would refuse it too, but could not say whose it was.
-        if len(message.value or b"") > MAX_RECORD_BYTES:
-            raise PermanentError(f"a record for {message.topic} would exceed {MAX_RECORD_BYTES} bytes")
+        # The commit would refuse one that is too large as well, but could not say whose it was.
+        message.destination(partitions=1 + (message.partition or 0))
         self._messages.append(message)
 
     def post(self, topic: str, key: str, data: Payload, partition: int | None = None) -> None:

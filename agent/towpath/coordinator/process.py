@@ -28,8 +28,7 @@ HEARTBEAT = timedelta(seconds=5)
 async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None:
     if not settings.coordinator.admins:
         raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
-    existing = (await bus.describe([topics.REQUESTS])).get(topics.REQUESTS)
-    partitions = existing.partitions if existing else settings.bus.partitions
+    partitions = await topics.partition_count(bus, settings.bus.partitions)
     await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
     installation = await find_installation(settings, bus)
     office = Office(

@@ -6,7 +6,7 @@ CHECKPOINT_FORMAT = 1
 
 
 class CheckpointPart(Payload):
-    """A piece of one partition's state, as zlib-compressed JSON in base64. The journal alone can rebuild it."""
+    """A piece of one partition's state, as zlib-compressed JSON in base64. The journal can rebuild it."""
 
     event_type: ClassVar[str] = "towpath.checkpoint.saved.v1"
 
