@@ -6,6 +6,7 @@ copy both but cannot list referrers, so this module reads the registry's API its
 
 import asyncio
 import ipaddress
+import itertools
 import json
 import ssl
 import urllib.request
@@ -17,11 +18,12 @@ from yarl import URL
 
 from towpath.images.access import LOOKUP_SECONDS
 from towpath.images.crane import Crane
+from towpath.images.sharing import all_of
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.image_reference import DOCKER_HUB, ImageReference, is_digest
 from towpath.runtime.settings.registry import RegistrySettings
 
-_COSIGN_SUFFIXES = ("sig", "att", "sbom")
+_COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -29,6 +31,8 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _MOST_REQUESTS = 1000
+_LARGEST_ANSWER = 4 * 2**20
+_CONNECTIONS = 6
 
 
 async def find_attachments(
@@ -36,24 +40,25 @@ async def find_attachments(
 ) -> list[ImageReference]:
     """Also those of each platform of an index, and those of attachments. `image` has a digest."""
     timeout = aiohttp.ClientTimeout(total=LOOKUP_SECONDS)
-    connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(_trust, image.host, settings))
+    connector = aiohttp.TCPConnector(
+        limit=_CONNECTIONS, ssl=await asyncio.to_thread(_trust, image.host, settings)
+    )
     async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
         repository = _Repository(session, image, crane, settings)
         subjects = [image.digest or "", *await repository.listed_in(f"manifests/{image.digest}")]
-        found = []
-        for subject in subjects:
-            tag = subject.replace(":", "-")
-            for suffix in _COSIGN_SUFFIXES:
-                if await repository.has_tag(f"{tag}.{suffix}"):
-                    found.append(image.tagged(f"{tag}.{suffix}"))
-            # A registry without the referrers API has the same list under a tag, kept by its clients.
-            for referrer in await repository.listed_in(f"referrers/{subject}") or await repository.listed_in(
-                f"manifests/{tag}"
-            ):
-                if referrer not in subjects:
-                    subjects.append(referrer)
-                    found.append(image.at(referrer))
+        found: list[ImageReference] = []
+        while subjects:
+            tags = [_tag_for(subject, suffix) for subject in subjects for suffix in _COSIGN_SUFFIXES]
+            present = await all_of(map(repository.has_tag, tags))
+            found += [image.tagged(tag) for tag in itertools.compress(tags, present)]
+            referrers = itertools.chain(*await all_of(map(repository.referrers, subjects)))
+            subjects = [digest for digest in dict.fromkeys(referrers) if image.at(digest) not in found]
+            found += map(image.at, subjects)
         return found
+
+
+def _tag_for(digest: str, suffix: str = "") -> str:
+    return digest.replace(":", "-") + suffix
 
 
 class _Repository:
@@ -72,6 +77,12 @@ class _Repository:
     async def has_tag(self, tag: str) -> bool:
         response, _ = await self._request("HEAD", f"manifests/{tag}")
         return response.ok
+
+    async def referrers(self, digest: str) -> list[str]:
+        # A registry without the referrers API has the same list under a tag, kept by its clients.
+        return await self.listed_in(f"referrers/{digest}") or await self.listed_in(
+            f"manifests/{_tag_for(digest)}"
+        )
 
     async def listed_in(self, path: str) -> list[str]:
         """The digests in the index at that path. Anything that is no index lists none."""
@@ -93,8 +104,9 @@ class _Repository:
         response, body = await self._send(method, path)
         if response.status == 401:
             challenge = response.headers.get("WWW-Authenticate", "")
-            self._headers["Authorization"] = await self._crane.authorization(self._image, challenge)
-            response, body = await self._send(method, path)
+            if authorization := await self._crane.authorization(self._image, challenge):
+                self._headers["Authorization"] = authorization
+                response, body = await self._send(method, path)
         # Registries say "there is no such thing" with nearly any other status, 401 and 501 included.
         if response.status in (408, 429, 500, 502, 503, 504):
             raise TemporaryError(f"{self._image.host} answered {response.status} {response.reason}")
@@ -106,7 +118,7 @@ class _Repository:
             async with self._session.request(
                 method, url, headers=self._headers, proxy=_proxy(url)
             ) as response:
-                return response, await response.read()
+                return response, await _body(response)
         except aiohttp.ClientConnectorCertificateError:
             raise PermanentError(f"the certificate of {self._image.host} does not verify") from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -115,6 +127,15 @@ class _Repository:
                 return await self._send(method, path)
             # Not the error's text, which quotes URLs that may be signed.
             raise TemporaryError(f"{self._image.host} did not answer ({type(error).__name__})") from None
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > _LARGEST_ANSWER:
+            raise PermanentError(f"{response.url.host} sent more than a manifest may hold")
+    return bytes(body)
 
 
 def _digests(body: bytes) -> list[str]:

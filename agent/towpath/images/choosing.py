@@ -94,15 +94,15 @@ class Chooser:
         )
 
     def _choice_for(self, known_as: list[ImageReference]) -> ImageChoice | None:
-        """The one that the field holds, or else the latest to match. An exact name beats a short one."""
-        matching = [choice for choice in self._choices if any(self._means(choice, each) for each in known_as)]
-        holding = [choice for choice, image in self._choices.items() if known_as[0] in self._spellings(image)]
-        # Two names may be given one image. Each field then counts for the name that matches it.
-        if held := [choice for choice in holding if choice in matching] or holding:
-            return held[-1]
-        latest = [choice for choice in matching if choice.chosen_in == matching[-1].chosen_in]
-        exact = [choice for choice in latest if choice.name == known_as[0].repository]
-        return (exact or latest)[-1] if latest else None
+        """A release lists its own choices before those that it carries over, so the newest comes first."""
+        matching = [choice for choice in self._choices if any(self._means(choice, one) for one in known_as)]
+        held = [choice for choice, image in self._choices.items() if known_as[0] in self._spellings(image)]
+        fitting = matching + held
+        return max(
+            (choice for choice in fitting if choice.chosen_in == fitting[0].chosen_in),
+            key=lambda choice: (choice in held, choice in matching, choice.name == known_as[0].repository),
+            default=None,
+        )
 
     def _spellings(self, chosen: ImageReference) -> list[ImageReference]:
         """What `${{ images.NAME }}` and its parts can put into an object."""

@@ -7,6 +7,7 @@ from towpath.images.access import LOOKUP_SECONDS, cause_of, known_failure, run_w
 from towpath.model.errors import TemporaryError
 from towpath.model.image_reference import ImageReference, is_digest
 from towpath.runtime.settings.registry import RegistrySettings
+from towpath.runtime.subprocesses import Finished
 
 
 class Crane:
@@ -24,12 +25,15 @@ class Crane:
         seconds = self._settings.copy_timeout.total_seconds()
         await self._run(["copy", str(source), str(destination)], source, destination, timeout=seconds)
 
-    async def authorization(self, image: ImageReference, challenge: str) -> str:
-        """The header that answers a registry's `WWW-Authenticate`, for reading this repository."""
+    async def authorization(self, image: ImageReference, challenge: str) -> str | None:
+        """The header that answers a registry's `WWW-Authenticate` for this repository, if we have a login."""
         if challenge.lower().startswith("bearer"):
             header = await self._run(["auth", "token", "--header", image.repository], image)
             return header.removeprefix("Authorization: ")
-        login = json.loads(await self._run(["auth", "get", image.host], image))
+        finished = await run_with_access(self._settings, "crane", "auth", "get", image.host)
+        if b"credentials not found" in finished.stdout:
+            return None
+        login = json.loads(_output(finished))
         return "Basic " + base64.b64encode(f"{login.get('Username')}:{login.get('Secret')}".encode()).decode()
 
     async def _run(
@@ -37,8 +41,11 @@ class Crane:
     ) -> str:
         if any(image.host in self._settings.insecure for image in images):
             arguments = [*arguments, "--insecure"]
-        finished = await run_with_access(self._settings, "crane", *arguments, timeout=timeout)
-        if finished.code:
-            cause = cause_of(finished)
-            raise known_failure(cause) or TemporaryError(cause)
-        return finished.stdout.decode(errors="replace").strip()
+        return _output(await run_with_access(self._settings, "crane", *arguments, timeout=timeout))
+
+
+def _output(finished: Finished) -> str:
+    if finished.code:
+        cause = cause_of(finished)
+        raise known_failure(cause) or TemporaryError(cause)
+    return finished.stdout.decode(errors="replace").strip()

@@ -38,7 +38,10 @@ class Importer:
         tag = keeping_tag(digest)
         # A complete copy needs nothing from its source, which may be down or may have deleted it.
         if copy and await self._holds(copy, digest) and not await self._unsigned(copy, required):
-            await self._write(copy, copy.tagged(tag))
+            try:
+                await self._write(copy, copy.tagged(tag))
+            except PermanentError as error:
+                return [f"{copy} could not be tagged, so registry clean-up may delete it: {error}"]
             return []
         await self._digest(source)
         if missing := await self._unsigned(source, required):

@@ -78,7 +78,10 @@ def _signs(status: dict[str, Any], place: str, depth: int = 0) -> Iterator[Verdi
 
 
 def _own_signs(status: dict[str, Any]) -> Iterator[Verdict]:
-    conditions = [item for item in conditions_in(status) if item.type]
+    # `Ready` goes first, because of equal signs the first gives the reason.
+    conditions = sorted(
+        (item for item in conditions_in(status) if item.type), key=lambda c: c.type != "Ready"
+    )
     # An operator that calls the whole object well has weighed its parts and its earlier errors.
     vouched = any(item.true and item.type in _VOUCHING for item in conditions)
     for item in conditions:
@@ -99,7 +102,8 @@ def _condition_state(item: StatusCondition, vouched: bool) -> State | None:
     if words[:1] == ["no"]:
         return "progressing" if item.false and _TROUBLE.intersection(words) else None
     if _TROUBLE.intersection(words):
-        return "progressing" if item.true else None
+        # A few operators give no status, and list only the conditions that hold.
+        return "progressing" if item.true or not item.status else None
     if name in _PAUSED:
         return "paused" if item.true else None
     if item.true and _FINAL.intersection(reason[-1:]) and _shows_trouble(reason):

@@ -57,14 +57,16 @@ class StatusCondition:
 
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason and self.reason != self.type else ""
-        return f"{self.type} is {self.status}{reason}" + (f": {self.message}" if self.message else "")
+        return f"{self.type} is {self.status or 'set'}{reason}" + (
+            f": {self.message}" if self.message else ""
+        )
 
 
 def conditions_in(status: object) -> list[StatusCondition]:
     return [
         StatusCondition(
             text(item, "type"),
-            text(item, "status").capitalize() or "Unknown",
+            text(item, "status").capitalize(),
             text(item, "reason"),
             text(item, "message"),
         )

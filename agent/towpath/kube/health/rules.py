@@ -35,11 +35,17 @@ def judge_by_rule(rule: HealthRuleSpec, kube_object: KubeObject) -> Verdict:
     try:
         held = (state for state, test in tests if test and Condition(test).holds(kube_object))
         state: State = next(held, "progressing")
-        message = Condition(rule.message).text(kube_object) if rule.message else ""
     except ConditionError as error:
         # It may only be a status that is half written. Either way it is no pass, and the reason shows.
         return Verdict("progressing", f"its HealthRule {error}")
-    return Verdict(state, message or _default_reason(state, kube_object))
+    return Verdict(state, _message(rule, kube_object) or _default_reason(state, kube_object))
+
+
+def _message(rule: HealthRuleSpec, kube_object: KubeObject) -> str:
+    try:
+        return Condition(rule.message).text(kube_object).strip() if rule.message else ""
+    except ConditionError as error:
+        return f"its HealthRule {error}"
 
 
 def _default_reason(state: State, kube_object: KubeObject) -> str:
