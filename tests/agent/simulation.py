@@ -186,7 +186,7 @@ class _Site(Site):
     async def observe(self, record, report):
         await asyncio.sleep(LATENCY)
         self._world.observers.append(report)
-        report(Observation(healthy=record.complete))
+        report(Observation(healthy=True))
         try:
             await asyncio.Event().wait()
         finally:

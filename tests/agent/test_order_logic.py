@@ -390,3 +390,16 @@ async def test_slots_bound_work_and_stuck_apps_hold_up_another_only_briefly():
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+
+
+@simulated
+async def test_a_release_whose_apply_was_cut_short_is_never_called_healthy(world):
+    world.behaviours["1", "deploy"] = never_ready
+    late = withdrawn(order(2, version="2"))
+    async with world.agent(order(1)) as deliver:
+        await sleep(5)
+        deliver(late)
+        await sleep(5)
+    last = world.last(late)
+    assert (last.phase, last.holds.version, last.healthy) == ("void", "1", False)
+    assert last.problems == [Problem(message="not every step of 1 has succeeded here")]

@@ -116,7 +116,7 @@ async def test_a_killed_process_resumes_from_the_cluster_alone_and_sigterm_ends_
         await eventually(lambda: harness.live("configmap", "gate"))
         process.kill()
         process.wait()
-        shutil.rmtree(harness.folder / "cache")
+        shutil.rmtree(harness.folder / "cache/lab/prepared")
         await harness.send(withdrawn(apply))
         harness.cluster.kubectl(
             "-n", harness.namespace, "patch", "cm", "gate", "-p", '{"data": {"open": "yes"}}'

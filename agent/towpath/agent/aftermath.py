@@ -1,11 +1,12 @@
 """After an order's end: reports under its id when the health or drift of what the target holds changes."""
 
 import asyncio
+from dataclasses import replace
 
 from towpath.agent.records import TargetRecord
 from towpath.agent.reporting import Reporter
 from towpath.agent.site import Observation, Site
-from towpath.model.status import Change, Report
+from towpath.model.status import Change, Problem, Report
 from towpath.runtime.lifetime import first_cause
 from towpath.runtime.retry import backoff, retry
 
@@ -13,20 +14,19 @@ FIRST_LOOK_SECONDS = 10.0
 
 
 class Aftermath:
-    def __init__(self, end: Report, unreported: list[Change], site: Site, reporter: Reporter) -> None:
+    def __init__(
+        self, end: Report, unreported: list[Change], record: TargetRecord, site: Site, reporter: Reporter
+    ) -> None:
         self._end = end
         self._unreported = unreported
+        self._record = record
         self._site = site
         self._reporter = reporter
 
-    async def follow(self, record: TargetRecord) -> None:
+    async def follow(self) -> None:
         for delay in backoff(first=1, longest=60):
-            seen: asyncio.Queue[Observation] = asyncio.Queue()
             try:
-                async with asyncio.TaskGroup() as group:
-                    observing = group.create_task(self._site.observe(record, seen.put_nowait))
-                    await self._relay(seen)
-                    observing.cancel()
+                await self._watch()
             except ExceptionGroup as errors:
                 problems = self._reporter.explain(first_cause(errors)).problems
                 self._report(Observation(healthy=False, problems=problems))
@@ -35,25 +35,36 @@ class Aftermath:
                 self._reporter.report(Report(phase="void", message="its record is gone from the cluster"))
                 return
 
-    async def _relay(self, seen: asyncio.Queue[Observation]) -> None:
+    async def _watch(self) -> None:
         """Returns if the record has vanished, as it does with its namespace or its whole cluster."""
-        patience: float | None = FIRST_LOOK_SECONDS
-        while True:
+        seen: asyncio.Queue[Observation | None] = asyncio.Queue()
+
+        async def observe() -> None:
+            # An apply that was cut short may have left nothing to look at, and a rebuilt cluster has nothing.
+            silence = asyncio.get_running_loop().call_later(FIRST_LOOK_SECONDS, seen.put_nowait, None)
             try:
-                observation = await asyncio.wait_for(seen.get(), patience)
-            except TimeoutError:
-                observation = None
-            patience = None
-            is_well = observation and observation.healthy and not observation.drift
-            if not is_well and await retry(self._site.recall) is None:
-                return
-            if observation:
-                self._report(observation)
-            elif not self._reporter.has_reported(self._end.phase):
-                # An apply that was cut short may have stored nothing to look at. Its end must still be told.
-                self._reporter.report(self._end, self._unreported)
+                await self._site.observe(self._record, seen.put_nowait)
+            finally:
+                silence.cancel()
+
+        async with asyncio.TaskGroup() as group:
+            observing = group.create_task(retry(observe))
+            while True:
+                observation = await seen.get()
+                is_well = observation and observation.healthy and not observation.drift
+                if not is_well and not (await retry(self._site.recall) or TargetRecord()).holds:
+                    break
+                if observation:
+                    self._report(observation)
+                elif not self._reporter.has_reported(self._end.phase):
+                    self._reporter.report(self._end, self._unreported)
+            observing.cancel()
 
     def _report(self, seen: Observation) -> None:
+        if self._end.holds and not self._record.complete and seen.healthy:
+            # What is healthy may be the release before it, and its checks have not passed.
+            unfinished = Problem(message=f"not every step of {self._end.holds.version} has succeeded here")
+            seen = replace(seen, healthy=False, problems=[] if self._end.problems else [unfinished])
         explained = {problem.subject for problem in self._end.problems}
         problems = self._end.problems + [found for found in seen.problems if found.subject not in explained]
         update = {"healthy": seen.healthy, "problems": problems, "drift": seen.drift}

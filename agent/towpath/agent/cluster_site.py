@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from towpath.agent.delivering import Courier, policy_of
+from towpath.agent.lease import Lease
 from towpath.agent.prepared import Memo
 from towpath.agent.preparing import Preparer, read_record
 from towpath.agent.records import TargetRecord, rank
@@ -19,11 +20,12 @@ from towpath.runtime.settings.steps import StepSettings
 
 class ClusterSite(Site):
     def __init__(
-        self, address: Address, cluster: KubeCluster, preparer: Preparer, steps: StepSettings
+        self, address: Address, cluster: KubeCluster, lease: Lease, preparer: Preparer, steps: StepSettings
     ) -> None:
         self.redactor = Redactor()
         self._address = address
         self._cluster = cluster
+        self._lease = lease
         self._preparer = preparer
         self._steps = steps
 
@@ -33,15 +35,18 @@ class ClusterSite(Site):
         return self._cluster.target(*self._address)
 
     async def recall(self) -> TargetRecord | None:
-        record = await read_record(self._target)
-        self.redactor.add(record and record.generated)
-        return record
+        if record := await read_record(self._target):
+            self.redactor.add(record.generated)
+            return record
+        return TargetRecord() if self._address.stage == "target" and await self._has_remains() else None
 
     async def remember(self, record: TargetRecord) -> None:
-        await self._target.write_record(record.to_json())
+        async with self._lease.writing():
+            await self._target.write_record(record.to_json())
 
     async def forget(self) -> None:
-        await self._target.delete_record()
+        async with self._lease.writing():
+            await self._target.delete_record()
 
     async def hold(self) -> Hold | None:
         return await self._cluster.holds.on(self._address.namespace)
@@ -61,7 +66,7 @@ class ClusterSite(Site):
         return prepared.preparation, prepared.changes
 
     async def load(self, order: Promotion) -> Work:
-        courier = Courier(order, self._cluster, self._steps)
+        courier = Courier(order, self._cluster, self._lease, self._steps)
         if order.action == "remove":
             return courier.removal()
         delivery, notes = await self._find(order)
@@ -71,10 +76,11 @@ class ClusterSite(Site):
     async def observe(self, record: TargetRecord, report: Callable[[Observation], object]) -> None:
         if record.installation is None:
             raise PermanentError("its record does not say what is installed")
-        await self._target.observe(
-            policy_of(record.installation, heed_drift=record.complete),
-            lambda seen: report(Observation(seen.healthy, seen.problems, seen.drift)),
-        )
+        async with self._lease.writing():
+            await self._target.observe(
+                policy_of(record.installation),
+                lambda seen: report(Observation(seen.healthy, seen.problems, seen.drift)),
+            )
 
     async def _find(self, order: Promotion) -> tuple[Delivery, list[str]]:
         """What the order names, with notes on how it was come by."""
@@ -83,11 +89,7 @@ class ClusterSite(Site):
         if prepared := await self._preparer.cached(order):
             return self._of_stage(prepared.deliveries), []
         # Half of a render with random values in it has been applied, and no second one would be the same.
-        if (
-            order.render
-            and await self._has_begun(order)
-            and (stored := await self._target.stored(render=order.render))
-        ):
+        if await self._has_begun(order) and (stored := await self._stored_render(order)):
             return stored, []
         prepared = await self._preparer.prepare(order, self.redactor)
         if order.rollback:
@@ -101,8 +103,19 @@ class ClusterSite(Site):
         return self._of_stage(prepared.deliveries), []
 
     async def _stored(self, order: Promotion) -> Delivery | None:
-        by_render = await self._target.stored(render=order.render) if order.render else None
-        return by_render or await self._target.stored(version=order.release.version)
+        return await self._stored_render(order) or await self._target.stored(version=order.release.version)
+
+    async def _stored_render(self, order: Promotion) -> Delivery | None:
+        """Several versions may share a render. The order's own has the right commits."""
+        if order.render is None:
+            return None
+        own = await self._target.stored(render=order.render, version=order.release.version)
+        return own or await self._target.stored(render=order.render)
+
+    async def _has_remains(self) -> bool:
+        """Such as objects whose record someone deleted, or the Job before a first install that never came."""
+        before = self._cluster.target(*self._address._replace(stage="before"))
+        return await before.read_record() is not None or await self._target.stored() is not None
 
     async def _has_begun(self, order: Promotion) -> bool:
         record = await self.recall()

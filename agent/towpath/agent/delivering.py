@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from towpath.agent.lease import Lease
 from towpath.agent.prepared import Memo
 from towpath.agent.records import Installation
 from towpath.agent.site import Failure, Outcome, Progress, Task, Work
@@ -22,14 +23,15 @@ from towpath.runtime.settings.steps import StepSettings
 _HEAD_START = timedelta(milliseconds=500)
 
 
-def policy_of(rules: Recipe | Installation, *, heed_drift: bool = True) -> kube.Policy:
-    return kube.Policy(rules.ignore_fields, rules.health_rules, rules.drift if heed_drift else "ignore")
+def policy_of(rules: Recipe | Installation) -> kube.Policy:
+    return kube.Policy(rules.ignore_fields, rules.health_rules, rules.drift)
 
 
 class Courier:
-    def __init__(self, order: Promotion, cluster: KubeCluster, settings: StepSettings) -> None:
+    def __init__(self, order: Promotion, cluster: KubeCluster, lease: Lease, settings: StepSettings) -> None:
         self._order = order
         self._cluster = cluster
+        self._lease = lease
         self._settings = settings
         self._policy = policy_of(order.recipe)
         self._deadline = (order.deadline or datetime.now(UTC) + order.recipe.timeout) - _HEAD_START
@@ -64,13 +66,13 @@ class Courier:
 
     async def _run(self, step: ReadyStep, delivery: kube.Delivery, progress: Progress) -> Outcome:
         async def deploy(judgement: Judgement | None) -> Outcome:
-            async with self._rollout(delivery, _relay(progress)) as rollout:
+            async with self._lease.writing(), self._rollout(delivery, _relay(progress)) as rollout:
                 return _checked(await rollout.deploy(step.name, judgement), "healthy")
 
         return await step_kind(step.kind).run(step, Run(self._order.recipe, self._settings, progress, deploy))
 
     async def _prune_dropped_steps(self, delivery: kube.Delivery) -> list[Change]:
-        async with self._rollout(delivery, lambda _: None) as rollout:
+        async with self._lease.writing(), self._rollout(delivery, lambda _: None) as rollout:
             return _checked(await rollout.finish(), "done").changes
 
     async def _remove(self, progress: Progress) -> Outcome:
@@ -85,9 +87,10 @@ class Courier:
         return changes
 
     async def _remove_stage(self, stage: Stage, on_progress: kube.OnProgress) -> Outcome:
-        outcome = await self._target(stage).remove(
-            self._policy, promotion=self._order.id, deadline=self._deadline, on_progress=on_progress
-        )
+        async with self._lease.writing():
+            outcome = await self._target(stage).remove(
+                self._policy, promotion=self._order.id, deadline=self._deadline, on_progress=on_progress
+            )
         return _checked(outcome, "removed")
 
     def _rollout(

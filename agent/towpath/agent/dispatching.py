@@ -86,6 +86,6 @@ class Dispatcher:
             lane.execution = Execution(order, site, reporter, self._now)
             end, unreported = await lane.execution.run()
             if end.holds and lane.execution.record:
-                await Aftermath(end, unreported, site, reporter).follow(lane.execution.record)
+                await Aftermath(end, unreported, lane.execution.record, site, reporter).follow()
             else:
                 reporter.report(end, unreported)

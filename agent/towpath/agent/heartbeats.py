@@ -34,6 +34,7 @@ class Heartbeats:
         return self._boot
 
     async def keep_beating(self) -> None:
+        """Before `start`, only while there is trouble: another agent may be speaking for the cluster."""
         told_trouble = ""
         while True:
             async with asyncio.TaskGroup() as group:
@@ -42,7 +43,8 @@ class Heartbeats:
                 if (trouble := self._cluster.trouble) != told_trouble:
                     _log_trouble(trouble)
                     told_trouble = trouble
-                await self._send()
+                if trouble or self._boot is not None:
+                    await self._send()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed, self._interval.total_seconds())
 

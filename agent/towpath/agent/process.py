@@ -10,7 +10,9 @@ That much is the order logic. It reaches the world only through `site`, which `c
 import asyncio
 import contextlib
 import hashlib
+from collections.abc import Awaitable, Coroutine
 from datetime import UTC, datetime
+from typing import Any
 
 import structlog
 
@@ -18,15 +20,18 @@ from towpath import __version__
 from towpath.agent.cluster_site import ClusterSite
 from towpath.agent.dispatching import Dispatcher
 from towpath.agent.heartbeats import Heartbeats
+from towpath.agent.lease import Lease, open_lease
 from towpath.agent.orders import OrderReader
 from towpath.agent.outbox import Outbox
 from towpath.agent.preparing import Preparer
+from towpath.agent.site import Address
 from towpath.bus import topics
 from towpath.bus.interface import Bus
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer
 from towpath.kube.cluster import KubeCluster, open_cluster
 from towpath.model.errors import InputError
+from towpath.model.status import Heartbeat, Status
 from towpath.runtime.settings.process import Settings
 
 _FAREWELL_SECONDS = 2.0
@@ -38,13 +43,16 @@ async def run_agent(settings: Settings, bus: Bus, key: PrivateKey) -> None:
     name = check_settings(settings)
     with structlog.contextvars.bound_contextvars(cluster=name):
         structlog.get_logger().info("the agent is starting", towpath=__version__, key=key.public)
-        async with open_cluster(
-            agent.kube,
-            seal_key=_derive(key, name, "seal"),
-            kubeconfig=agent.kubeconfig,
-            context=agent.context,
-        ) as cluster:
-            await _serve(settings, name, bus, key, cluster)
+        async with (
+            open_cluster(
+                agent.kube,
+                seal_key=_derive(key, name, "seal"),
+                kubeconfig=agent.kubeconfig,
+                context=agent.context,
+            ) as cluster,
+            open_lease(agent, f"{settings.installation}-agent.{name}") as lease,
+        ):
+            await _Agent(settings, name, bus, key, cluster, lease).run()
 
 
 def check_settings(settings: Settings) -> str:
@@ -56,32 +64,53 @@ def check_settings(settings: Settings) -> str:
     return settings.agent.cluster
 
 
-async def _serve(settings: Settings, name: str, bus: Bus, key: PrivateKey, cluster: KubeCluster) -> None:
-    signer = Signer(key, settings.installation, f"/agents/{name}")
-    preparer = Preparer(settings.agent, cluster, _derive(key, name, "render"))
-    outbox = Outbox(lambda status: bus.publish(signer.message(topics.STATUS, status.app, status)))
-    heartbeats = Heartbeats(
-        name,
-        settings.agent.heartbeat,
-        cluster,
-        lambda beat: bus.publish(signer.message(topics.HEARTBEATS, name, beat)),
-    )
-    boot = await heartbeats.start()
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            dispatcher = Dispatcher(
-                tasks,
-                lambda address: ClusterSite(address, cluster, preparer, settings.agent.steps),
-                outbox,
-                now=lambda: datetime.now(UTC),
-            )
-            tasks.create_task(heartbeats.keep_beating())
-            tasks.create_task(outbox.deliver(boot))
-            tasks.create_task(OrderReader(settings, name, bus, dispatcher).follow())
-    finally:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
-        structlog.get_logger().info("the agent has stopped")
+class _Agent:
+    def __init__(
+        self, settings: Settings, name: str, bus: Bus, key: PrivateKey, cluster: KubeCluster, lease: Lease
+    ) -> None:
+        self._settings = settings
+        self._name = name
+        self._bus = bus
+        self._cluster = cluster
+        self._lease = lease
+        self._signer = Signer(key, settings.installation, f"/agents/{name}")
+        self._preparer = Preparer(settings.agent, cluster, _derive(key, name, "render"))
+
+    async def run(self) -> None:
+        while True:
+            heartbeats = Heartbeats(self._name, self._settings.agent.heartbeat, self._cluster, self._beat)
+            # An agent that stands by sends no status: its later boot would silence the one that works.
+            await _during(self._lease.acquire(), heartbeats.keep_beating())
+            await _during(self._lease.keep(), self._serve(heartbeats))
+
+    async def _serve(self, heartbeats: Heartbeats) -> None:
+        boot, outbox = await heartbeats.start(), Outbox(self._report)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                dispatcher = Dispatcher(tasks, self._site_at, outbox, now=lambda: datetime.now(UTC))
+                tasks.create_task(heartbeats.keep_beating())
+                tasks.create_task(outbox.deliver(boot))
+                tasks.create_task(OrderReader(self._settings, self._name, self._bus, dispatcher).follow())
+        finally:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
+            structlog.get_logger().info("the agent has stopped serving")
+
+    def _site_at(self, address: Address) -> ClusterSite:
+        return ClusterSite(address, self._cluster, self._lease, self._preparer, self._settings.agent.steps)
+
+    async def _beat(self, heartbeat: Heartbeat) -> int:
+        return await self._bus.publish(self._signer.message(topics.HEARTBEATS, self._name, heartbeat))
+
+    async def _report(self, status: Status) -> None:
+        await self._bus.publish(self._signer.message(topics.STATUS, status.app, status))
+
+
+async def _during(main: Awaitable[None], companion: Coroutine[Any, Any, None]) -> None:
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(companion)
+        await main
+        task.cancel()
 
 
 def _derive(key: PrivateKey, cluster: str, purpose: str) -> bytes:

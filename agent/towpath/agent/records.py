@@ -48,6 +48,6 @@ class TargetRecord(Model):
     installation: Installation | None = None
     """What `holds` names."""
     complete: bool = False
-    """Every step of `holds` succeeded. Until then a difference from the stored objects is not drift."""
+    """Every step of `holds` succeeded."""
     generated: dict[str, dict[str, str]] = Field(default_factory=dict)
     """Template parameters that were made here, by step. They are secret."""

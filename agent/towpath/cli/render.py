@@ -1,0 +1,168 @@
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from towpath.cli.document_files import BadDocuments, files_at, parse_documents
+from towpath.cli.options import Format, Output
+from towpath.cli.output import harmless, show, show_json, tell
+from towpath.model.documents import Cluster, ClusterSpec, Metadata
+from towpath.model.errors import InputError
+from towpath.model.image_reference import ImageReference
+from towpath.model.pipeline import Environment
+from towpath.model.promotion import Target
+from towpath.model.release import ImageChoice, Release
+from towpath.model.scalars import kubernetes_scalar
+from towpath.model.source import DEFAULT_SOURCE, Source
+from towpath.model.validation import Invalid, suggestion, validate_strictly
+from towpath.rules.checking.configuration import check_configuration
+from towpath.rules.configuration import Configuration
+from towpath.rules.definition import recipe_of, targets_of
+
+commands = typer.Typer()
+
+
+@commands.command()
+def render(
+    app: str,
+    env: Annotated[str, typer.Option(help="The environment.")],
+    files: Annotated[
+        list[Path], typer.Option("--file", "-f", help="A file or folder with the Pipeline and what it uses.")
+    ],
+    cluster: Annotated[str | None, typer.Option(help="If the environment has several.")] = None,
+    namespace: Annotated[str | None, typer.Option(help="If the environment has several.")] = None,
+    checkout: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]DIR", help="The root of a source's repository. By default the one here."
+        ),
+    ] = None,
+    version: Annotated[str, typer.Option(help="The release's version.")] = "0.0.0",
+    image: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]REF", help="As for `towpath release`.")
+    ] = None,
+    show_secrets: Annotated[bool, typer.Option("--show-secrets", help="Do not mask secret values.")] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Print a target's objects from a local checkout, with no cluster or bus."""
+    from towpath.agent.offline import preview
+    from towpath.runtime.lifetime import run_main
+
+    configuration = _read_configuration(files, app)
+    environments = configuration.environments(app)
+    if env not in environments:
+        raise InputError(f"{app} has no environment {env}{suggestion(env, environments)}")
+    sources = configuration.pipelines[app].spec.all_sources
+    result = run_main(
+        preview(
+            _release(app, version, sources, image or []),
+            env,
+            _choose_target(configuration, app, environments[env], cluster, namespace),
+            recipe_of(configuration, app, environments[env]),
+            _checkouts(checkout or [], sources),
+            show_secrets=show_secrets,
+        )
+    )
+    for note in result.notes:
+        tell(f"note: {note}")
+    if output is Format.JSON:
+        show_json({"apiVersion": "v1", "kind": "List", "items": result.objects})
+    else:
+        show(
+            yaml.dump_all(result.objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True).removesuffix(
+                "\n"
+            )
+        )
+
+
+def _read_configuration(files: list[Path], app: str) -> Configuration:
+    reading = parse_documents(files_at(files))
+    configuration = Configuration.of(written.document for written in reading.documents)
+    if app not in configuration.pipelines:
+        raise InputError(f"the files have no Pipeline {app}{suggestion(app, configuration.pipelines)}")
+    mistakes = check_configuration(
+        configuration, changed=[f"Pipeline/{app}"], incomplete=["Cluster", "Identity"]
+    )
+    if mistakes:
+        raise BadDocuments(reading.locate(mistakes))
+    return configuration
+
+
+def _release(app: str, version: str, sources: dict[str, Source], images: list[str]) -> Release:
+    fields = {"app": app, "version": version, "number": 0, "sources": {}, "by": "", "at": datetime.now(UTC)}
+    release = validate_strictly(Release, fields)
+    choices = []
+    for text in images:
+        name, _, written = text.rpartition("=")
+        reference = ImageReference.parse(written)
+        choices.append(
+            ImageChoice(name=name or reference.repository, reference=str(reference), chosen_in=version)
+        )
+    return release.model_copy(update={"sources": sources, "images": choices})
+
+
+def _choose_target(
+    configuration: Configuration,
+    app: str,
+    environment: Environment,
+    cluster: str | None,
+    namespace: str | None,
+) -> Target:
+    clusters = [*_assumed_clusters(environment, cluster), *configuration.clusters.values()]
+    targets = targets_of(Configuration.of(clusters), app, environment)
+    fitting = [
+        one for one in targets if cluster in (None, one.cluster) and namespace in (None, one.namespace)
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    if not targets:
+        raise InputError(f"{environment.name} selects clusters by label: pass their documents, or --cluster")
+    names = ", ".join(one.name for one in fitting or targets)
+    wrong = "has several targets" if fitting else "has no such target"
+    raise InputError(f"{environment.name} {wrong}; choose with --cluster and --namespace from {names}")
+
+
+def _assumed_clusters(environment: Environment, chosen: str | None) -> list[Cluster]:
+    """Stand-ins for Cluster documents, which an app's repository seldom has."""
+    labels: dict[str, dict[str, str]] = {rule.cluster: {} for rule in environment.targets if rule.cluster}
+    selectors = [rule.clusters for rule in environment.targets if rule.clusters is not None]
+    if chosen and chosen not in labels and selectors:
+        labels[chosen] = selectors[0]
+    try:
+        metadata = [validate_strictly(Metadata, {"name": name, "labels": labels[name]}) for name in labels]
+    except Invalid as error:
+        raise InputError(f"--cluster: {error.mistakes[0].message}") from None
+    keyless = ClusterSpec.model_construct(keys=[])
+    return [Cluster(api_version="towpath/v1", kind="Cluster", metadata=one, spec=keyless) for one in metadata]
+
+
+def _checkouts(given: list[str], sources: dict[str, Source]) -> dict[str, Path]:
+    here = Path.cwd()
+    named = {DEFAULT_SOURCE: next((one for one in (here, *here.parents) if (one / ".git").exists()), here)}
+    for text in given:
+        name, is_named, folder = text.partition("=")
+        name, folder = (name, folder) if is_named else (DEFAULT_SOURCE, text)
+        if name not in sources:
+            raise InputError(f"--checkout {text}: there is no source {name}{suggestion(name, sources)}")
+        if not Path(folder).is_dir():
+            raise InputError(f"--checkout {text}: {folder} is not a folder")
+        named[name] = Path(folder).resolve()
+    by_repo = {sources[name].repo: folder for name, folder in reversed(named.items())}
+    return {name: by_repo[source.repo] for name, source in sources.items() if source.repo in by_repo} | named
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """PyYAML would leave `y` and `1e3` unquoted, which Kubernetes does not read as text."""
+        needs_quotes = kubernetes_scalar(text) != text or harmless(text) != text
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, '"' if needs_quotes else "|" * ("\n" in text) or None
+        )
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
