@@ -1,3 +1,4 @@
+import socket
 import uuid
 
 import pytest
@@ -41,3 +42,11 @@ async def other_bus(settings, bus):
     """The same bus, as another process sees it."""
     async with open_bus(settings) as other:
         yield other
+
+
+@pytest.fixture
+def dead_end():
+    """A port of our own that nothing answers on."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved

@@ -1,7 +1,6 @@
 """What only Kafka has: open transactions, other clients' records, a group, and a network."""
 
 import asyncio
-import socket
 import struct
 import subprocess
 import sys
@@ -179,14 +178,6 @@ async def test_a_killed_coordinators_partitions_are_taken_over(bus, settings):
             member.kill()
             await member.wait()
         assert await anext(survivor) == {0, 1}
-
-
-@pytest.fixture
-def dead_end():
-    """A port of our own that nothing answers on."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield reserved
 
 
 @pytest.mark.parametrize(("listens", "cause"), [(False, "connection refused"), (True, "no answer in time")])

@@ -29,7 +29,7 @@ def rights_of(role: Role, settings: BusSettings, clusters: Sequence[str] = ()) -
     def on(operation: str, *names: str) -> list[Right]:
         return [Right("topic", settings.prefix + name, (operation,)) for name in names]
 
-    viewing = on("Read", topics.JOURNAL, topics.CHECKPOINTS, topics.HEARTBEATS)
+    viewing = on("Read", topics.JOURNAL, topics.CHECKPOINTS, topics.HEARTBEATS, topics.VERSIONS)
     match role:
         case Role.VIEWER:
             return viewing

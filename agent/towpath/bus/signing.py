@@ -1,6 +1,5 @@
 """Events to signed messages, and back. The signature covers the record's exact value."""
 
-import json
 import uuid
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import structlog
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from towpath.bus.interface import Message, Record
 from towpath.bus.keys import PrivateKey, is_signed_by
@@ -40,7 +40,7 @@ class Signer:
     def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
         attributes.setdefault("id", uuid.uuid4().hex)
         attributes.setdefault("time", datetime.now(UTC))
-        return _event_of(type(data))(
+        return event_of(type(data))(
             source=self._source,
             type=data.event_type,
             subject=subject,
@@ -62,7 +62,7 @@ class Signer:
         return self.seal(topic, key, self.event(data, key), partition)
 
 
-def _event_of(payload: type[P]) -> type[Event[P]]:
+def event_of(payload: type[P]) -> type[Event[P]]:
     return Event[payload]  # type: ignore[valid-type]
 
 
@@ -89,32 +89,23 @@ def open_event(
 
 def _parse(value: bytes, expected: Iterable[type[P]]) -> Event[P]:
     try:
-        fields = json.loads(value)
+        # Unlike json.loads, it refuses what could not be written again: lone surrogates, deep nesting.
+        fields = from_json(value, allow_inf_nan=False)
         event_type = fields["type"]
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (ValueError, TypeError, KeyError):
         raise Unacceptable("malformed", "it is not a CloudEvent in JSON") from None
     payload = next((payload for payload in expected if payload.event_type == event_type), None)
     if payload is None:
         raise Unacceptable("unknown-type", f"its type {str(event_type)[:80]} is not known here")
-    model = _event_of(payload)
+    model = event_of(payload)
     try:
         event = model.model_validate(fields)
     except ValidationError as error:
         raise Unacceptable("malformed", "; ".join(map(str, mistakes_in(error, model)[:5]))[:1000]) from None
-    _check_usable(event)
-    return event
-
-
-def _check_usable(event: Event[Payload]) -> None:
-    """Valid JSON can hold what would fail only later, when it is compared or written on."""
-    try:
-        event.model_dump_json()
-    except ValueError:
-        raise Unacceptable(
-            "malformed", "it holds text that is not Unicode, or is nested too deeply"
-        ) from None
+    # Such a time would fail only later, when it is compared or added to.
     if any(moment.tzinfo is None or not 1970 <= moment.year < 9000 for moment in _times(event)):
         raise Unacceptable("malformed", "a time in it has no time zone, or is out of range")
+    return event
 
 
 def _times(value: object) -> Iterator[datetime]:

@@ -3,16 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from towpath.cli.output import tell
 from towpath.model.documents import KINDS, AnyDocument, DocumentMistake
 from towpath.model.errors import InputError
 from towpath.model.scalars import deferred_scalar
 from towpath.model.validation import Invalid, Mistake, suggestion, validate_strictly
 from towpath.model.yaml_text import YamlDocument, read_yaml
+from towpath.rules.checking.configuration import check_configuration
+from towpath.rules.configuration import Configuration
 from towpath.runtime.files import read_file
 
 API_VERSION = "towpath/v1"
@@ -58,6 +61,17 @@ class Reading:
     skipped: list[str] = field(default_factory=list)
     """Files that were found, and hold something other than documents."""
 
+    def tell_skipped(self) -> None:
+        if self.skipped:
+            more = f" and {len(self.skipped) - 5} more" if len(self.skipped) > 5 else ""
+            tell(f"skipped what is not a Towpath document in {', '.join(self.skipped[:5])}{more}")
+
+    def check(self, incomplete: Collection[str]) -> None:
+        """Raises BadDocuments. `incomplete` has the kinds of which there may be more documents elsewhere."""
+        configuration = Configuration.of(document for document, _ in self.documents)
+        if mistakes := check_configuration(configuration, incomplete=incomplete):
+            raise BadDocuments(self.locate(mistakes))
+
     def locate(self, mistakes: Iterable[DocumentMistake]) -> list[Finding]:
         """A mistake can also lie in a document that was configured earlier, and has no file here."""
         texts = {document.title: text for document, text in self.documents}
@@ -88,8 +102,11 @@ def files_at(paths: Iterable[Path | str]) -> list[DocumentFile]:
     return list(files.values())
 
 
-def candidates_in(folder: Path) -> Iterator[Path]:
-    """Without hidden entries, which also leaves out `.git` and the copies inside a mounted ConfigMap."""
+def candidates_in(folder: Path, admit: Callable[[Path], Path] = Path) -> Iterator[Path]:
+    """Without hidden entries, which also leaves out `.git` and the copies inside a mounted ConfigMap.
+
+    `admit` sees each folder and file first, and may raise.
+    """
 
     def refuse(error: OSError) -> None:
         # A folder that is passed over would look to `--prune` like deleted documents.
@@ -97,14 +114,14 @@ def candidates_in(folder: Path) -> Iterator[Path]:
 
     visited = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
+        if (real := os.path.realpath(admit(Path(parent)))) in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                yield Path(parent, name)
+                yield admit(Path(parent, name))
 
 
 def parse_documents(files: Iterable[DocumentFile]) -> Reading:
@@ -156,7 +173,7 @@ def _is_meant_for_us(data: object) -> bool:
         return False
     fields = {key.lower(): str(value).lower() for key, value in data.items() if isinstance(value, str)}
     group = fields.get("apiversion", "").partition("/")[0]
-    return "towpath" in group or (fields.get("kind") in map(str.lower, KINDS) and "." not in group)
+    return "towpath" in group or (fields.get("kind", "") in map(str.lower, KINDS) and "." not in group)
 
 
 def _validate(data: object) -> AnyDocument:

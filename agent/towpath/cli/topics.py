@@ -19,6 +19,8 @@ from towpath.runtime.settings.process import BusSettings
 
 commands = typer.Typer()
 
+_ADD_ACL = 'kafka-acls.sh --bootstrap-server "$BROKER" --add --allow-principal "$PRINCIPAL"'
+
 
 @commands.command()
 def topics(
@@ -93,6 +95,4 @@ def _show_rights(role: Role, rights: Sequence[Right], output: Format) -> None:
     for right in rights:
         arguments = [f"--{right.resource}", right.name, "--resource-pattern-type", right.pattern]
         arguments += [word for operation in right.operations for word in ("--operation", operation)]
-        show(
-            f'kafka-acls.sh --bootstrap-server "$BROKER" --add --allow-principal "$PRINCIPAL" {shlex.join(arguments)}'
-        )
+        show(f"{_ADD_ACL} {shlex.join(arguments)}")

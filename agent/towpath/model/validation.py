@@ -1,8 +1,10 @@
 """Strict reading of what people write, with errors in their words."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar, get_args
+from collections.abc import Iterable
+from functools import reduce
+from types import UnionType
+from typing import Annotated, Any, TypeGuard, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +21,9 @@ _WORDING = {
     "dict_type": "should be a mapping",
     "list_type": "should be a list",
     "string_type": "should be text",
+    "int_type": "should be a whole number",
+    "bool_type": "should be true or false",
+    "float_parsing": "should be a number",
     "int_parsing": "should be a whole number",
     "bool_parsing": "should be true or false",
     "too_short": "should not be empty",
@@ -42,7 +47,7 @@ class Invalid(InputError):
 
 def validate_strictly(model: type[M], data: object, context: object = None) -> M:
     try:
-        written = _without_empty_fields(data, [model])
+        written = _without_empty_fields(data, model)
         return model.model_validate(written, extra="forbid", by_name=False, context=context)
     except ValidationError as error:
         raise Invalid(mistakes_in(error, model)) from None
@@ -67,42 +72,53 @@ def checked_name(flag: str, text: str) -> str:
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name."""
     names = sorted(known)
-    if near := difflib.get_close_matches(wrong, names, n=1):
-        return f"; did you mean {near[0]}?"
+    spellings = {name.lower(): name for name in names}
+    if near := difflib.get_close_matches(wrong.lower(), spellings, n=1):
+        return f"; did you mean {spellings[near[0]]}?"
     return f"; known: {', '.join(names[:12])}{', …' if len(names) > 12 else ''}" if names else ""
 
 
 def _explain(detail: ErrorDetails, model: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
         *parents, name = detail["loc"]
-        for part in parents:
-            model = next(_models_in(_fields(model).get(str(part))), model)
-        return "unknown field" + suggestion(str(name), _fields(model))
+        return "unknown field" + suggestion(str(name), _fields(reduce(_type_inside, parents, model)))
     return _WORDING.get(detail["type"], detail["msg"].removeprefix("Value error, ").removeprefix("Input "))
 
 
-def _fields(model: type[BaseModel]) -> dict[str, Any]:
-    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+def plain_type(annotation: Any) -> Any:
+    """Without `Annotated` and `| None`."""
+    wrapped = get_origin(annotation) in (Annotated, Union, UnionType)
+    return plain_type(get_args(annotation)[0]) if wrapped else annotation
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
+def is_model(kind: object) -> TypeGuard[type[BaseModel]]:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-def _without_empty_fields(data: Any, models: list[type[BaseModel]]) -> Any:
+def _fields(kind: object) -> dict[str, Any]:
+    fields = kind.model_fields if is_model(kind) else {}
+    return {field.alias or name: field.annotation for name, field in fields.items()}
+
+
+def _type_inside(kind: Any, part: str | int) -> Any:
+    """Of a model's field, a list's item or a mapping's value."""
+    return plain_type(
+        get_args(kind)[-1] if get_origin(kind) in (list, dict) else _fields(kind).get(str(part))
+    )
+
+
+def _without_empty_fields(data: Any, kind: Any) -> Any:
     """A field with nothing after its colon, as left by commenting out its lines, counts as absent."""
-    if not models:
-        return data
     if isinstance(data, list):
-        return [_without_empty_fields(item, models) for item in data]
+        return [_without_empty_fields(item, _type_inside(kind, 0)) for item in data]
     if not isinstance(data, dict):
         return data
-    fields = _fields(models[0])
-    return {
-        key: _without_empty_fields(value, list(_models_in(fields[key])) if key in fields else models)
-        for key, value in data.items()
-        if value is not None or key not in fields
-    }
+    fields = _fields(kind)
+    written = {}
+    for key, value in data.items():
+        inside = _type_inside(kind, key)
+        if value is not None:
+            written[key] = _without_empty_fields(value, inside)
+        elif key not in fields:
+            written[key] = {} if is_model(inside) else None
+    return written

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from towpath.bus.kafka.failures import Unreachable
 from towpath.bus.kafka.security import security_options
-from towpath.model.errors import PermanentError
+from towpath.model.errors import PermanentError, TemporaryError
 from towpath.runtime.settings.process import BusSettings
 
 CLIENT_ID = "towpath"
@@ -76,7 +77,17 @@ class Connections:
                     request_timeout_ms=self._settings.timeout.total_seconds() * 1000 / 2,
                     **security_options(self._settings),
                 )
+                if self._settings.sasl.mechanism == "OAUTHBEARER":
+                    await _confirm_token(self._open[address], address)
             return self._open[address]
+
+
+async def _confirm_token(connection: AIOKafkaConnection, address: Address) -> None:
+    """aiokafka takes the refusal of a token for success, and the next request fails in its place."""
+    if (await connection.send(MetadataRequest([]))).brokers:
+        return
+    connection.close()
+    raise TemporaryError(f"Kafka at {address} refuses the token, which may have expired; see bus.sasl")
 
 
 def _describe(error: Exception) -> str:

@@ -1,7 +1,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from aiokafka.protocol.fetch import FetchRequest
 
@@ -98,7 +97,8 @@ class _KafkaReader(Reader):
         # Well within the connection's own patience.
         wait = round(self._brokers.timeout * 1000 / 4)
         request = FetchRequest(wait, 1, _RESPONSE_BYTES, _READ_COMMITTED, self._brokers.by_topic(asked))
-        response: Any = await self._connections.send(leader, request)
+        response = await self._connections.send(leader, request)
+        check(getattr(response, "error_code", 0), "reading")
         records: list[Record] = []
         positions: Offsets = {}
         for partition, (code, _, _, _, aborted, *_, data) in self._brokers.by_partition(response.topics):

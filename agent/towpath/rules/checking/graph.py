@@ -1,11 +1,11 @@
 """The order of environments."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
 from towpath.model.pipeline import Environment, Predecessors
 from towpath.rules.checking.context import Mistakes, Place
+from towpath.rules.refs import full_ref, ref_matches
 
 _Edges = dict[str, tuple[Place, list[str]]]
 """By environment: where its `after` is written, and what it names."""
@@ -50,7 +50,7 @@ def _edges_for(ref: str | None, place: Place, environments: Sequence[Environment
     for index, environment in enumerate(environments):
         edges[environment.name] = (place.at(index, "start"), [])
         for number, rule in enumerate(environment.start):
-            if rule.refs is None or (ref and any(fnmatchcase(ref, pattern) for pattern in rule.refs)):
+            if rule.refs is None or ref_matches(ref and full_ref(ref), rule.refs):
                 if rule.after:
                     edges[environment.name] = (place.at(index, "start", number, "after"), rule.after.names)
                 elif rule.when != "never":

@@ -10,6 +10,7 @@ from towpath.model.steps import DEPLOY
 from towpath.rules.checking.context import Mistakes, Place
 from towpath.rules.checking.placeholders import fault_in
 from towpath.rules.checking.sites import Setting, Site
+from towpath.rules.wording import counted
 
 _READ_FILES_BY_ENVIRONMENT = ("helm", "template")
 
@@ -55,7 +56,7 @@ def _check_counts(setting: Setting) -> Mistakes:
     for where, amount in (amounts | {place.at("quorum"): policy.quorum}).items():
         # With no target yet, the clusters are still to join.
         if amount.isdigit() and int(amount) > targets > 0:
-            has = f"{targets} target{'s' * (targets > 1)}"
+            has = counted(targets, "target")
             yield where.mistake(f"is {amount}, but {setting.environment.name} has only {has}")
 
 

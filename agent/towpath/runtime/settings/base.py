@@ -4,9 +4,16 @@ from typing import Annotated
 from pydantic import AfterValidator, ValidationInfo
 
 
+def with_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"the home folder {path.parts[0]} is not known") from None
+
+
 def _beside_settings_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    return folder / with_home(path)
 
 
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings_file)]

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from towpath.model.errors import InputError
 from towpath.model.scalars import deferred_scalar
-from towpath.model.validation import Invalid, validate_strictly
+from towpath.model.validation import Invalid, is_model, plain_type, validate_strictly
 from towpath.model.yaml_text import YamlDocument, read_yaml
 from towpath.runtime.files import read_file
+from towpath.runtime.settings.base import with_home
 from towpath.runtime.settings.process import Settings
 
 DEFAULT_FILE = Path("towpath.yaml")
@@ -22,7 +23,7 @@ def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) 
         file = Path(variables["TOWPATH_CONFIG"])
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
-    if file is None and "TOWPATH_BUS_URL" not in variables:
+    if file is None and not variables.get("TOWPATH_BUS_URL"):
         raise InputError(f"no settings: pass --config, set TOWPATH_CONFIG or write ./{DEFAULT_FILE}")
     document = _read(file) if file else YamlDocument("the environment", 0, {})
     folder = file.absolute().parent if file else Path.cwd()
@@ -38,8 +39,16 @@ def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) 
         raise InputError("\n".join(map("{}: {}".format, places, error.mistakes))) from None
     if not settings.bus.url.startswith("sqlite:"):
         return settings
-    database = folder / Path(settings.bus.url.removeprefix("sqlite:").removeprefix("//")).expanduser()
+    start = Path.cwd() if ("bus", "url") in set_by else folder
+    database = start / _database_in(settings.bus.url)
     return settings.model_copy(update={"bus": settings.bus.model_copy(update={"url": f"sqlite:{database}"})})
+
+
+def _database_in(url: str) -> Path:
+    try:
+        return with_home(Path(url.removeprefix("sqlite:").removeprefix("//")))
+    except ValueError as error:
+        raise InputError(f"bus.url: {error}") from None
 
 
 def _read(file: Path) -> YamlDocument:
@@ -65,6 +74,8 @@ def _overlay(data: dict[str, Any], variables: Mapping[str, str]) -> dict[tuple[s
 
 
 def _parse(name: str, text: str, kind: object) -> object:
+    if kind is Path and not text.startswith("~"):
+        return str(Path(text).absolute())
     if kind is list and not text.startswith("["):
         return [item.strip() for item in text.split(",")]
     if kind in (list, dict):
@@ -77,7 +88,8 @@ def _variables(
 ) -> Iterator[tuple[str, tuple[str, ...], object]]:
     for name, field in model.model_fields.items():
         variable, path = f"{prefix}_{name.upper()}", (*at, field.alias or name)
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _variables(field.annotation, variable, path)
+        kind = plain_type(field.annotation)
+        if is_model(kind):
+            yield from _variables(kind, variable, path)
         else:
-            yield variable, path, get_origin(field.annotation)
+            yield variable, path, get_origin(kind) or kind

@@ -9,7 +9,8 @@ from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.base import SettingsPath
 from towpath.runtime.settings.kafka import SaslSettings, TlsSettings
 
-_BROKER = r"(\[[0-9A-Fa-f:.]+\]|[-._A-Za-z0-9]+)(:[0-9]{1,5})?"
+_LABEL = r"[-_A-Za-z0-9]{1,63}"
+_BROKER = rf"(\[[0-9A-Fa-f:.]+\]|{_LABEL}(\.{_LABEL})*\.?)(:[0-9]{{1,5}})?"
 _BUS_URL = rf"kafka://{_BROKER}(,{_BROKER})*|sqlite:.+"
 
 

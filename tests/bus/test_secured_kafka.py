@@ -1,0 +1,290 @@
+"""TLS, logins, ACLs and an outage, on a broker of its own that also creates any topic that is asked about."""
+
+import asyncio
+import base64
+import json
+import subprocess
+import time
+import uuid
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from aiokafka.protocol.admin import CreateAclsRequest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+from tests.support.waiting import complete, eventually
+from towpath.bus import topics
+from towpath.bus.connection import open_bus
+from towpath.bus.interface import Message, Partition, Topic
+from towpath.bus.kafka.brokers import open_brokers
+from towpath.bus.rights import Role, rights_of
+from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
+from towpath.runtime.programs import find_program
+from towpath.runtime.retry import retry
+from towpath.runtime.settings.process import BusSettings
+from towpath.sandbox.certificates import write_key, write_server_identity
+from towpath.sandbox.processes import Part, Supervisor, free_port
+
+PASSWORD = "marker-password"
+MODULES = "org.apache.kafka.common.security"
+LOG = Partition("log")
+
+
+def write_client_certificate(folder):
+    key = write_key(folder / "client.key")
+    name, now = x509.Name.from_rfc4514_string("CN=ada"), datetime.now(UTC)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    (folder / "client.crt").write_bytes(
+        draft.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    )
+
+
+def write_keystore(folder):
+    server = write_server_identity(folder)
+    key = serialization.load_pem_private_key(server.key.read_bytes(), None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / "keystore.pem").write_bytes(key + server.certificate.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    supervisor = Supervisor(tmp_path_factory.mktemp("secured"))
+    home = supervisor.home("kafka")
+    write_keystore(home)
+    write_client_certificate(home)
+    at = {name: f"127.0.0.1:{free_port()}" for name in ("PLAINTEXT", "SSL", "SASL_SSL", "CONTROLLER")}
+    users = " ".join(f'user_{user}="{PASSWORD}"' for user in ("ada", *Role))
+    (home / "server.properties").write_text(f"""
+        node.id=1
+        process.roles=broker,controller
+        listeners={",".join(f"{name}://{address}" for name, address in at.items())}
+        listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
+        controller.listener.names=CONTROLLER
+        controller.quorum.voters=1@{at["CONTROLLER"]}
+        log.dirs=data
+        auto.create.topics.enable=true
+        offsets.topic.num.partitions=1
+        offsets.topic.replication.factor=1
+        transaction.state.log.num.partitions=1
+        transaction.state.log.replication.factor=1
+        transaction.state.log.min.isr=1
+        group.initial.rebalance.delay.ms=0
+        log.cleaner.dedupe.buffer.size=4194304
+        broker.heartbeat.interval.ms=300
+        broker.session.timeout.ms=2000
+        ssl.keystore.type=PEM
+        ssl.keystore.location=keystore.pem
+        ssl.truststore.type=PEM
+        ssl.truststore.location=client.crt
+        listener.name.ssl.ssl.client.auth=required
+        sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER
+        listener.name.sasl_ssl.plain.sasl.jaas.config={MODULES}.plain.PlainLoginModule required {users};
+        listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={MODULES}.scram.ScramLoginModule required;
+        listener.name.sasl_ssl.oauthbearer.sasl.jaas.config={MODULES}.oauthbearer.OAuthBearerLoginModule \\
+          required unsecuredLoginStringClaim_sub="broker";
+        authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+        super.users=User:ANONYMOUS;User:ada;User:CN=ada
+    """)
+    launcher = str(find_program("kafka-run-class"))
+    scram = f"--add-scram=SCRAM-SHA-512=[name=ada,password={PASSWORD}]"
+    storage = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "Q", "-c", "server.properties", scram]
+    subprocess.run([launcher, *storage], cwd=home, check=True, capture_output=True)
+    part = Part("kafka", [launcher, "kafka.Kafka", "server.properties"], ready_url=f"tcp://{at['PLAINTEXT']}")
+    try:
+        complete(supervisor.launch(part))
+        yield SimpleNamespace(at=at, home=home, supervisor=supervisor)
+    finally:
+        supervisor.kill_all()
+
+
+@pytest.fixture
+def settings_for(broker, prefix):
+    def settings_for(listener, tls=None, timeout="30s", **sasl):
+        if tls is None:
+            tls = {"ca": broker.home / "ca.crt"} if "SSL" in listener else {}
+        url = f"kafka://{broker.at[listener]}"
+        return BusSettings(url=url, prefix=prefix, timeout=timeout, tls=tls, sasl=sasl)
+
+    return settings_for
+
+
+async def round_trip(settings):
+    async with open_bus(settings) as bus:
+        await bus.create([Topic("log", 1, {})])
+        await bus.publish(Message("log", "key", b"value"))
+        async with bus.reader({LOG: 0}) as reader, aclosing(bus.assignments("log")) as assignments:
+            assert await anext(assignments) == {0}
+            return [record.value async for record in reader.drain()]
+
+
+def token(seconds):
+    claims = {"sub": "ada", "iat": int(time.time()) - 7200, "exp": int(time.time()) + seconds}
+    parts = (base64.urlsafe_b64encode(json.dumps(part).encode()) for part in ({"alg": "none"}, claims))
+    return ".".join(part.decode().rstrip("=") for part in parts) + "."
+
+
+async def test_mutual_tls(broker, settings_for):
+    files = {"ca": "ca.crt", "certificate": "client.crt", "key": "client.key"}
+    tls = {field: broker.home / file for field, file in files.items()}
+    assert await round_trip(settings_for("SSL", tls)) == [b"value"]
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+async def test_a_password_from_a_file(settings_for, tmp_path, mechanism):
+    (tmp_path / "password").write_text(PASSWORD + "\n")
+    settings = settings_for(
+        "SASL_SSL", mechanism=mechanism, username="ada", password_file=tmp_path / "password"
+    )
+    assert await round_trip(settings) == [b"value"]
+
+
+async def test_a_token_file_is_read_again_for_each_connection(settings_for, tmp_path):
+    (tmp_path / "token").write_text(token(-3600))
+    async with open_bus(
+        settings_for("SASL_SSL", mechanism="OAUTHBEARER", token_file=tmp_path / "token")
+    ) as bus:
+        with pytest.raises(TowpathError, match=r"bus\.sasl"):
+            await bus.describe(["log"])
+        (tmp_path / "token").write_text(token(3600))
+        assert await bus.describe(["log"]) == {}
+
+
+async def test_tokens_come_from_the_client_credentials_grant(settings_for):
+    async def grant(request):
+        form = await request.post()
+        if (form["client_id"], form["client_secret"], form["scope"]) != ("ada", PASSWORD, "kafka"):
+            raise web.HTTPUnauthorized
+        return web.json_response({"access_token": token(3600)})
+
+    issuer = web.Application()
+    issuer.router.add_post("/token", grant)
+    async with TestServer(issuer, host="127.0.0.1") as server:
+        sasl = {"mechanism": "OAUTHBEARER", "token_url": str(server.make_url("/token")), "username": "ada"}
+        assert await round_trip(settings_for("SASL_SSL", **sasl, password=PASSWORD, scope="kafka")) == [
+            b"value"
+        ]
+        with pytest.raises(PermanentError, match="/token answers 401"):
+            await round_trip(settings_for("SASL_SSL", **sasl, password="wrong", scope="kafka"))
+
+
+@pytest.mark.parametrize(
+    ("listener", "options", "error", "message"),
+    [
+        (
+            "SASL_SSL",
+            {"mechanism": "SCRAM-SHA-512", "username": "eve"},
+            PermanentError,
+            "refuses the login of eve",
+        ),
+        (
+            "SASL_SSL",
+            {"mechanism": "SCRAM-SHA-256", "username": "ada"},
+            PermanentError,
+            "does not offer SCRAM",
+        ),
+        ("SASL_SSL", {}, TemporaryError, r"see bus\.tls and bus\.sasl"),
+        ("SSL", {"tls": {"enabled": True}}, PermanentError, r"is not trusted.*bus\.tls\.ca"),
+        ("SSL", {"tls": {"ca": "absent.crt"}}, InputError, r"absent\.crt: No such file"),
+        ("SSL", {}, TemporaryError, r"see bus\.tls"),
+        ("SSL", {"tls": {}}, TemporaryError, r"see bus\.tls"),
+        ("PLAINTEXT", {"tls": {"enabled": True}}, TemporaryError, r"see bus\.tls"),
+    ],
+)
+async def test_a_wrong_setting_is_named(settings_for, listener, options, error, message, caplog):
+    options = options | ({"password": PASSWORD} if "username" in options else {})
+    with pytest.raises(error, match=message) as raised:
+        await round_trip(settings_for(listener, **options))
+    assert PASSWORD not in str(raised.value)
+    assert caplog.records == []
+
+
+async def grant_rights(settings, role):
+    resources = {"topic": 2, "group": 3, "transactional-id": 5}
+    operations = {"Read": 3, "Write": 4, "Create": 5, "DescribeConfigs": 10}
+    patterns, allow = {"literal": 3, "prefixed": 4}, 3
+    async with open_brokers(settings) as brokers:
+        for right in rights_of(role, settings, ["lab"]):
+            for operation in right.operations:
+                resource = (resources[right.resource], right.name, patterns[right.pattern])
+                request = CreateAclsRequest(*resource, f"User:{role}", "*", operations[operation], allow)
+                assert [code for code, _ in (await brokers.ask_any(request)).creation_responses] == [0]
+
+
+async def test_the_printed_acls_let_each_role_do_its_work_and_no_others(settings_for):
+    admin = settings_for("PLAINTEXT")
+    for role in (Role.CLIENT, Role.AGENT, Role.COORDINATOR):
+        await grant_rights(admin, role)
+
+    def as_role(role):
+        return open_bus(settings_for("SASL_SSL", mechanism="PLAIN", username=role, password=PASSWORD))
+
+    async def read(bus, topic):
+        async with bus.reader(dict.fromkeys(await bus.partitions(topic), 0)) as reader:
+            return [record.key async for record in reader.drain()]
+
+    async def has_its_last_right():
+        try:
+            async with coordinator.writer(0):
+                return True
+        except PermanentError:
+            return False
+
+    async with as_role("coordinator") as coordinator, as_role("agent") as agent, as_role("client") as client:
+        await eventually(has_its_last_right)
+        await topics.ensure_topics(coordinator, topics.required_topics(1, ["lab", "us"]), create=True)
+        await client.publish(Message("requests", "shop", b""))
+        await agent.publish(Message("status", "shop", b""))
+        await agent.publish(Message("heartbeats", "lab", b""))
+        async with (
+            aclosing(coordinator.assignments("requests")) as assignments,
+            coordinator.writer(0) as writer,
+        ):
+            assert await anext(assignments) == {0}
+            assert await writer.consumed([Partition("requests")]) == {Partition("requests"): 0}
+            outputs = [Message(name, "shop", b"") for name in ("journal", "replies", "promotions.lab")]
+            await writer.commit(outputs, {Partition("requests"): 1, Partition("status"): 1})
+        assert await read(agent, "promotions.lab") == await read(client, "replies") == ["shop"]
+        assert await read(client, "journal") == ["shop"]
+        for denied in (
+            read(agent, "promotions.us"),
+            agent.publish(Message("promotions.lab", "shop", b"")),
+            client.publish(Message("journal", "shop", b"")),
+        ):
+            with pytest.raises(PermanentError, match="Kafka denies access to the topic"):
+                await denied
+
+
+async def test_asking_for_a_missing_topic_does_not_create_it_with_the_brokers_defaults(settings_for):
+    async with open_bus(settings_for("PLAINTEXT")) as bus:
+        for attempt in (bus.publish(Message("journal", "key", b"")), anext(bus.assignments("journal"))):
+            with pytest.raises(TemporaryError, match="does not exist"):
+                await attempt
+        await bus.create([Topic(uuid.uuid4().hex, 1, {})])  # The controller works in order.
+        assert await bus.describe(["journal"]) == {}
+
+
+async def test_everything_goes_on_after_the_broker_was_killed(broker, settings_for):
+    async with (
+        open_bus(settings_for("PLAINTEXT")) as bus,
+        open_bus(settings_for("PLAINTEXT", timeout="500ms")) as hasty,
+    ):
+        await bus.create([Topic("log", 1, {})])
+        async with bus.reader({LOG: 0}) as reader, bus.writer(0) as writer:
+            await writer.commit([Message("log", "before", b"")], {})
+            await retry(lambda: hasty.ends([LOG]), seconds=30)
+            broker.supervisor.kill("kafka")
+            with pytest.raises(TemporaryError, match=r"cannot reach Kafka at .*: connection refused"):
+                await hasty.publish(Message("log", "lost", b""))
+            assert await reader.poll(0.1) == []
+            committing = asyncio.create_task(writer.commit([Message("log", "during", b"")], {}))
+            await broker.supervisor.start("kafka")
+            await committing
+            await retry(lambda: hasty.publish(Message("log", "after", b"")), seconds=30)
+            keys = [record.key async for record in reader.drain()]
+    assert (keys[:2], set(keys[2:])) == (["before", "during"], {"after"})
