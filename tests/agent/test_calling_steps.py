@@ -143,7 +143,7 @@ async def test_a_token_goes_only_to_its_origin(server, tmp_path):
 async def test_prometheus_waits_for_data_and_passes_when_every_series_is_in_bounds(server):
     server.answers += [vector(), vector(1, 2)]
     seen = await check("prometheus", url=server.url + "/", query='up{a="b&c"}', min=1, max=2, within="30s")
-    assert seen == "the query gave 2 series, from 1 to 2"
+    assert seen == "the query gave 2 samples, from 1 to 2"
     assert (server.requests[0].path, server.requests[0].query["query"]) == ("/api/v1/query", 'up{a="b&c"}')
 
 

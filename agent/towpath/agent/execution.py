@@ -59,6 +59,8 @@ class Execution:
             await self._finish_in_time()
         except Exception as error:
             await self._fail(self._reporter.explain(error))
+        finally:
+            self._work = None  # It holds every object, and this lives for as long as the target is watched.
         end = self._snapshot(self._attempt.phase)
         is_healthy = end.phase == "succeeded" and self.order.action == "apply"
         self._reporter.report(end.model_copy(update={"healthy": is_healthy or None}), self._attempt.changes)

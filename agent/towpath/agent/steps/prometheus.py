@@ -49,7 +49,7 @@ def _judge(samples: list[Sample], params: PrometheusParams) -> str:
     values = [value for _, value in samples]
     if len(values) == 1:
         return f"the query gave {values[0]:g}"
-    return f"the query gave {len(values)} series, from {min(values):g} to {max(values):g}"
+    return f"the query gave {len(values)} samples, from {min(values):g} to {max(values):g}"
 
 
 def _samples(response: Response) -> list[Sample]:
