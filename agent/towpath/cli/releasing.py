@@ -1,0 +1,215 @@
+"""The requests that move releases."""
+
+from typing import Annotated
+
+import typer
+
+from towpath.cli import request_flags as flags
+from towpath.cli.options import ConfigFile, Format, Output
+from towpath.model.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def release(
+    app: flags.App,
+    version: flags.Version,
+    commit: Annotated[
+        str | None, typer.Option(metavar="REV", help="Of the pipeline's source. By default its branch.")
+    ] = None,
+    image: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]REF", help="Replace an image in the rendered objects. May be repeated."),
+    ] = None,
+    source: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=REV", help="Of a further source. May be repeated.")
+    ] = None,
+    based_on: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="VERSION|ENV|none",
+            help="Start from that release's lock, or carry nothing over.",
+        ),
+    ] = None,
+    origin_ref: Annotated[str | None, typer.Option(metavar="REF", help="The ref that was built.")] = None,
+    origin_commit: Annotated[
+        str | None, typer.Option(metavar="SHA", help="The commit that was built.")
+    ] = None,
+    build_url: Annotated[str | None, typer.Option(metavar="URL", help="The build's page.")] = None,
+    annotation: flags.Annotations = None,
+    reason: flags.Reason = "",
+    wait: flags.Wait = False,
+    until: flags.Until = None,
+    timeout: flags.Timeout = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Announce a release, which then travels through the app's environments."""
+    from towpath.cli.submitting import submit
+    from towpath.model.requests import ReleaseRequest
+
+    # An unset variable in a build must not pass for "no ref", which other start rules may match.
+    for flag, text in (("--origin-ref", origin_ref), ("--origin-commit", origin_commit)):
+        if text is not None and not text.strip():
+            raise InputError(f"{flag}: is empty")
+    request = flags.checked(
+        ReleaseRequest,
+        app=app,
+        version=version,
+        commit=commit,
+        sources=flags.pairs("--source", "NAME=REV", source),
+        images=[_image_request(text) for text in image or ()],
+        based_on=based_on,
+        origin={"ref": origin_ref, "commit": origin_commit, "build_url": build_url or None},
+        annotations=flags.pairs("--annotation", "KEY=VALUE", annotation),
+        reason=reason,
+    )
+    submit(request, config, output, flags.waiting(wait, until, timeout))
+
+
+def _image_request(text: str) -> dict[str, str | None]:
+    from towpath.model.image_reference import ImageReference
+
+    name, sign, reference = text.rpartition("=")
+    if sign and not (name and reference):
+        raise InputError(f"--image: {text!r} is not REF or NAME=REF")
+    try:
+        ImageReference.parse(reference)
+    except InputError as error:
+        raise InputError(f"--image: {error}") from None
+    return {"name": name or None, "reference": reference}
+
+
+@commands.command()
+def promote(
+    app: flags.App,
+    version: flags.Version,
+    environment: flags.Environment,
+    cluster: flags.Clusters = None,
+    prepare_only: Annotated[
+        bool, typer.Option("--prepare-only", help="Render, import and diff, but change nothing.")
+    ] = False,
+    override: Annotated[
+        bool, typer.Option("--override", help="Pass freezes, windows and soak. Needs --reason.")
+    ] = False,
+    annotation: flags.Annotations = None,
+    reason: flags.Reason = "",
+    wait: flags.Wait = False,
+    until: flags.Until = None,
+    timeout: flags.Timeout = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Start a release in a manual environment, retry it, or apply it again."""
+    from towpath.cli.submitting import submit
+    from towpath.model.requests import PromoteRequest
+
+    if override and not reason.strip():
+        raise InputError("--override needs a --reason")
+    if prepare_only and (override or annotation):
+        raise InputError(
+            "--prepare-only starts nothing: give --override and --annotation with the real promote"
+        )
+    if until and (prepare_only or cluster):
+        narrowing = "--prepare-only" if prepare_only else "--cluster"
+        raise InputError(f"no environment succeeds with {narrowing}: leave out --until")
+    request = flags.checked(
+        PromoteRequest,
+        app=app,
+        version=version,
+        environment=environment,
+        clusters=cluster or [],
+        prepare_only=prepare_only,
+        override=override,
+        annotations=flags.pairs("--annotation", "KEY=VALUE", annotation),
+        reason=reason,
+    )
+    submit(request, config, output, flags.waiting(wait, until, timeout))
+
+
+@commands.command()
+def abort(
+    app: flags.App,
+    version: flags.Version,
+    environment: flags.Environment,
+    reason: flags.Reason = "",
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """End a rollout where it stands. What has begun goes on, and nothing is undone."""
+    from towpath.cli.submitting import submit
+    from towpath.model.requests import AbortRequest
+
+    request = flags.checked(AbortRequest, app=app, version=version, environment=environment, reason=reason)
+    submit(request, config, output)
+
+
+@commands.command()
+def rollback(
+    app: flags.App,
+    environment: flags.Environment,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="A release that succeeded there. By default the one before."),
+    ] = None,
+    cluster: flags.Clusters = None,
+    reason: flags.Reason = "",
+    wait: flags.Wait = False,
+    until: flags.Until = None,
+    timeout: flags.Timeout = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Return an environment to an earlier release, past every gate."""
+    from towpath.cli.submitting import submit
+    from towpath.model.requests import RollbackRequest
+
+    request = flags.checked(
+        RollbackRequest, app=app, environment=environment, to=to, clusters=cluster or [], reason=reason
+    )
+    submit(request, config, output, _waiting_in(environment, wait, until, timeout))
+
+
+@commands.command()
+def remove(
+    app: flags.App,
+    environment: flags.Environment,
+    cluster: flags.Clusters = None,
+    namespace: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this namespace. May be repeated.")
+    ] = None,
+    forget: Annotated[
+        bool,
+        typer.Option("--forget", help="Only stop showing targets that were left behind. Delete nothing."),
+    ] = False,
+    reason: flags.Reason = "",
+    wait: flags.Wait = False,
+    until: flags.Until = None,
+    timeout: flags.Timeout = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Uninstall an app from an environment."""
+    from towpath.cli.submitting import submit
+    from towpath.model.requests import RemoveRequest
+
+    request = flags.checked(
+        RemoveRequest,
+        app=app,
+        environment=environment,
+        clusters=cluster or [],
+        namespaces=namespace or [],
+        forget=forget,
+        reason=reason,
+    )
+    waiting = _waiting_in(environment, wait, until, timeout)
+    submit(request, config, output, None if forget else waiting)
+
+
+def _waiting_in(environment: str, wait: bool, until: str | None, timeout: str | None) -> flags.Waiting | None:
+    waiting = flags.waiting(wait, until, timeout)
+    if waiting and set(waiting.until) - {environment}:
+        raise InputError(f"--until: this request changes only {environment}")
+    return flags.Waiting(waiting.timeout) if waiting else None

@@ -1,0 +1,115 @@
+"""The flags that requests share, and the checks that they pass before anything is sent."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from towpath.model.durations import parse_duration
+from towpath.model.errors import InputError
+
+if TYPE_CHECKING:
+    from towpath.model.requests import Request
+
+R = TypeVar("R", bound="Request")
+
+App = Annotated[str, typer.Argument(metavar="APP", show_default=False)]
+Version = Annotated[str, typer.Argument(metavar="VERSION", show_default=False)]
+Environment = Annotated[str, typer.Option("--env", metavar="ENV", help="The environment.")]
+Clusters = Annotated[
+    list[str] | None, typer.Option("--cluster", metavar="NAME", help="Only this cluster. May be repeated.")
+]
+Annotations = Annotated[
+    list[str] | None,
+    typer.Option("--annotation", metavar="KEY=VALUE", help="Such as a change ticket. May be repeated."),
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.", show_default=False)]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Follow it until nothing more can happen without a person.")
+]
+Until = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ENV|any:A,B",
+        help="With --wait: go on, also through approvals, until it has succeeded there.",
+    ),
+]
+Timeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="With --wait: give up after this long. By default 10m.")
+]
+
+_DEFAULT_TIMEOUT = "10m"
+_ANY = "any:"
+_FLAGS = {
+    "app": "APP",
+    "version": "VERSION",
+    "environment": "--env",
+    "clusters": "--cluster",
+    "namespaces": "--namespace",
+    "sources": "--source",
+    "based_on": "--from",
+}
+
+
+@dataclass(frozen=True)
+class Waiting:
+    timeout: timedelta
+    until: tuple[str, ...] = ()
+    one_is_enough: bool = False
+
+
+def waiting(wait: bool, until: str | None, timeout: str | None) -> Waiting | None:
+    from towpath.model.validation import checked_name
+
+    if not wait:
+        if until is not None or timeout is not None:
+            raise InputError(f"{'--timeout' if until is None else '--until'} needs --wait")
+        return None
+    names = until.removeprefix(_ANY).split(",") if until is not None else []
+    return Waiting(
+        duration("--timeout", _DEFAULT_TIMEOUT if timeout is None else timeout),
+        tuple(checked_name("--until", name.strip()) for name in names),
+        one_is_enough=until is not None and until.startswith(_ANY),
+    )
+
+
+def duration(flag: str, text: str) -> timedelta:
+    try:
+        length = parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+    if not length:
+        raise InputError(f"{flag}: should be longer than 0s")
+    return length
+
+
+def pairs(flag: str, shape: str, texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        key, sign, value = text.partition("=")
+        if not key or not sign:
+            raise InputError(f"{flag}: {text!r} is not {shape}")
+        if found.setdefault(key, value) != value:
+            raise InputError(f"{flag}: {key} is given twice")
+    return found
+
+
+def checked(kind: type[R], *, flags: dict[str, str] | None = None, **fields: Any) -> R:
+    """The request, or an error that names the flag."""
+    from pydantic import ValidationError
+
+    from towpath.model.validation import mistakes_in
+
+    try:
+        request = kind.model_validate(fields)
+    except ValidationError as error:
+        mistake = mistakes_in(error, kind)[0]
+        field = str(mistake.path[0])
+        flag = (_FLAGS | (flags or {})).get(field, f"--{field}")
+        raise InputError(f"{flag}: {mistake.message}") from None
+    try:
+        request.model_dump_json()
+    except ValueError:
+        raise InputError("an argument is not valid UTF-8") from None
+    return request

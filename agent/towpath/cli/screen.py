@@ -1,0 +1,81 @@
+"""Styled lines. Colour only repeats what words and signs already say, and users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from towpath.cli.output import harmless
+
+Part = str | tuple[str, str] | Text
+
+_LOOKS = {
+    ("✓", "green"): "succeeded healthy open ok accepted approved",
+    ("✗", "red"): "failed unhealthy shut refused rejected aborted silent",
+    ("●", "cyan"): "preparing running applying ordered updating",
+    ("○", "yellow"): "waiting prepared frozen held suspended",
+    ("!", "yellow"): "drifted behind superseded overridden warning rolled-back",
+    ("?", "magenta"): "unknown",
+}
+_LOOK_OF = {state: look for look, states in _LOOKS.items() for state in states.split()}
+_PLAIN_LOOK = ("·", "dim")
+
+
+def line(*parts: Part, indent: int = 0) -> Text:
+    """A line break in a part goes on behind a bar, so that it cannot pass for a line of ours."""
+    text = Text(" " * indent)
+    for part in parts:
+        if isinstance(part, Text):
+            text.append_text(part)
+        else:
+            words, style = (part, "") if isinstance(part, str) else part
+            text.append(harmless(words.rstrip("\n")).replace("\n", f"\n{' ' * indent}  | "), style or None)
+    return text
+
+
+def style_of(state: str) -> str:
+    return _LOOK_OF.get(state, _PLAIN_LOOK)[1]
+
+
+def badge(state: str, words: str | None = None) -> Text:
+    sign, style = _LOOK_OF.get(state, _PLAIN_LOOK)
+    return line((f"{sign} {state if words is None else words}", style))
+
+
+def table(rows: Iterable[Sequence[Part]], *, heading: Sequence[str] = (), indent: int = 0) -> list[Text]:
+    """One line per row, never wrapped or cut. A row's last cell may run on."""
+    headed = [[(word, "dim") for word in heading], *rows] if heading else rows
+    cells = [[line(cell, indent=0) for cell in row] for row in headed]
+    widths: dict[int, int] = {}
+    for row in cells:
+        for column, cell in enumerate(row[:-1]):
+            widths[column] = max(widths.get(column, 0), cell.cell_len)
+    lines = []
+    for row in cells:
+        text = Text(" " * indent)
+        for column, cell in enumerate(row):
+            text.append_text(cell)
+            if widths.get(column):
+                text.append(" " * max(0, widths[column] - cell.cell_len + 2))
+        text.rstrip()
+        lines.append(text)
+    return lines
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        # A terminal that lacks a sign must not end the command.
+        stream.reconfigure(errors="replace")
+    return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def print_lines(lines: Iterable[Text], *, stderr: bool = False) -> None:
+    screen = console(stderr=stderr)
+    with screen.capture() as captured:
+        for one in lines:
+            screen.print(one, soft_wrap=True)
+    # Written by us, since rich answers a closed pipe with exit code 1.
+    screen.file.write(captured.get())
+    screen.file.flush()

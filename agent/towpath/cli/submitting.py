@@ -1,0 +1,130 @@
+"""Sends a request, follows it if asked to, prints the result and sets the exit code."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer
+
+from towpath.bus.keys import PrivateKey
+from towpath.cli.options import Format
+from towpath.cli.output import ExitCode, show_json
+from towpath.cli.phrases import finding_lines
+from towpath.cli.progress import progress_display
+from towpath.cli.reading import require_environment, state_with
+from towpath.cli.request_flags import Waiting
+from towpath.cli.screen import line, print_lines
+from towpath.client.following import Follower, follow
+from towpath.client.installation import Installation, connect
+from towpath.client.presence import COORDINATOR
+from towpath.client.requesting import ANSWER_TIMEOUT, send
+from towpath.model.durations import format_duration
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.requests import Answer, ReleaseRequest, Reply, Request
+from towpath.model.rollout import Rollout
+from towpath.runtime.lifetime import run_main
+from towpath.runtime.settings.loading import load_settings
+from towpath.runtime.settings.process import Settings
+from towpath.views.clusters import view_coordinator
+from towpath.views.verdict import Goal, Until, Verdict, judge
+
+_EXIT_CODES = {"done": ExitCode.DONE, "failed": ExitCode.FAILED, "waiting": ExitCode.WAITING}
+_REDRAW_EVERY = 0.5
+
+
+def submit(request: Request, config: Path | None, output: Format, waiting: Waiting | None = None) -> None:
+    raise typer.Exit(run_main(_submit(load_settings(config), request, output, waiting)))
+
+
+async def _submit(settings: Settings, request: Request, output: Format, waiting: Waiting | None) -> ExitCode:
+    key = PrivateKey.load(settings.key)
+    async with connect(settings) as installation:
+        if waiting is None:
+            return _report_answer((await send(installation, key, request)).answer, output)
+        deadline = datetime.now(UTC) + waiting.timeout
+        # Following first lets a misspelt --until be turned down before anything is sent.
+        async with follow(installation, [request.key]) as follower:
+            for name in waiting.until if request.key in follower.configuration.pipelines else ():
+                require_environment(follower, request.key, name, "--until")
+            reply = await send(installation, key, request, min(ANSWER_TIMEOUT, waiting.timeout))
+            if not reply.answer.accepted:
+                return _report_answer(reply.answer, output)
+            _print_answer(reply.answer, stderr=True)
+            verdict = await _Wait(installation, follower, request, reply, waiting, deadline).until_over()
+    if output is Format.JSON:
+        show_json(reply.answer.to_json() | verdict.to_json())
+    else:
+        print_lines(finding_lines(verdict.findings))
+    if not verdict.final:
+        waited = format_duration(waiting.timeout)
+        message = f"stopped waiting after {waited}; it goes on without us: towpath status {verdict.app}"
+        print_lines([line(message)], stderr=True)
+    return _EXIT_CODES[verdict.result]
+
+
+def _report_answer(answer: Answer, output: Format) -> ExitCode:
+    if output is Format.JSON:
+        show_json(answer.to_json())
+    else:
+        _print_answer(answer, stderr=not answer.accepted)
+    return ExitCode.DONE if answer.accepted else ExitCode.FAILED
+
+
+def _print_answer(answer: Answer, *, stderr: bool) -> None:
+    first = line(("" if answer.accepted else "refused: ", "red"), answer.message)
+    print_lines([first, *(line(detail, indent=2) for detail in answer.details)], stderr=stderr)
+
+
+class _Wait:
+    def __init__(
+        self,
+        installation: Installation,
+        follower: Follower,
+        request: Request,
+        reply: Reply,
+        waiting: Waiting,
+        deadline: datetime,
+    ) -> None:
+        self._installation, self._follower, self._reply, self._deadline = (
+            installation,
+            follower,
+            reply,
+            deadline,
+        )
+        self._app = request.key
+        self._version = request.version if isinstance(request, ReleaseRequest) else None
+        self._until = Until(waiting.until, waiting.one_is_enough) if waiting.until else None
+        self._rollout: Rollout | None = None
+
+    async def until_over(self) -> Verdict:
+        follower = self._follower
+        while follower.ledger(self._app).chain(self._app).position < self._reply.position:
+            if not await follower.poll(_REDRAW_EVERY) and self._is_late():
+                raise TemporaryError("the request was accepted, but the journal has not shown it in time")
+        with progress_display() as draw:
+            while True:
+                verdict = await self._judge()
+                if verdict.final:
+                    # A poll may have ended in the middle of a transaction: between a failure and its restore.
+                    await follower.catch_up()
+                    verdict = await self._judge()
+                coordinator = view_coordinator(
+                    follower.presence.sightings.get(COORDINATOR), datetime.now(UTC)
+                )
+                draw(verdict.environments, coordinator.trouble)
+                if verdict.final or self._is_late():
+                    return verdict
+                await follower.poll(_REDRAW_EVERY)
+
+    def _is_late(self) -> bool:
+        return datetime.now(UTC) >= self._deadline
+
+    async def _judge(self) -> Verdict:
+        state, version = self._follower.app(self._app), self._version
+        if version is None:
+            # The state drops an ended rollout once it is tried again, so it is kept here.
+            self._rollout = state.rollouts.get(self._reply.answer.rollout or 0, self._rollout)
+            if self._rollout is None:
+                raise PermanentError(f"a later request has replaced it; see: towpath history {self._app}")
+            version = self._rollout.version
+        state = await state_with(self._installation, state, version)
+        return judge(state, Goal(version, self._deadline, self._rollout, self._until), self._follower.world())

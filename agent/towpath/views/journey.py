@@ -1,0 +1,90 @@
+"""Where one release stands in each environment of its pipeline."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from towpath.model.base import Model
+from towpath.model.pipeline import Predecessors
+from towpath.model.rollout import Rollout, Wait
+from towpath.model.state import AppState
+from towpath.rules.gates.entry import Entry
+from towpath.rules.gates.table import BEFORE_PREPARE, shut
+from towpath.rules.world import World
+from towpath.views.rollouts import RolloutState, RolloutView, restore_after, view_rollout
+
+StopState = RolloutState | Literal["upcoming", "manual", "never"]
+SETBACKS = ("failed", "superseded", "aborted", "rejected")
+
+
+class Stop(Model):
+    """One release in one environment."""
+
+    environment: str
+    state: StopState
+    """`upcoming`: it has not passed the environments before. `never`: no start rule takes its ref."""
+    advisory: bool = False
+    after: Predecessors = Predecessors()
+    waits: list[Wait] = Field(default_factory=list)
+    rollout: RolloutView | None = None
+    restore: RolloutView | None = None
+    """What took the targets back after a failure."""
+
+    @property
+    def is_restoring(self) -> bool:
+        return self.restore is not None and self.restore.is_open
+
+
+def entries_of(state: AppState, version: str, world: World) -> dict[str, Entry]:
+    entries = {}
+    for name, environment in world.configuration.environments(state.app).items():
+        last = state.rollout_of(version, name)
+        entries[name] = Entry(
+            state, state.releases[version], environment, world, last if last and last.is_open else None
+        )
+    return entries
+
+
+def stop_at(entry: Entry) -> Stop:
+    last = entry.state.rollout_of(entry.version, entry.environment.name)
+    stop = (
+        stop_of(entry.state, last, entry.world)
+        if last
+        else Stop(environment=entry.environment.name, state="upcoming")
+    )
+    changes: dict[str, object] = {"advisory": entry.environment.advisory, "after": entry.after}
+    if entry.rollout or stop.state == "failed":
+        return stop.model_copy(update=changes)
+    # A pass is kept when a later attempt is called off, and a partial rollout is no result at all.
+    outcome = entry.visit.outcome
+    if outcome:
+        changes["state"] = "succeeded" if entry.visit.passed and outcome != "failed" else outcome
+    else:
+        waits = shut(BEFORE_PREPARE, entry)
+        changes |= {"state": _state_at_the_door(entry, {wait.gate for wait in waits}), "waits": waits}
+    return stop.model_copy(update=changes)
+
+
+def stop_of(state: AppState, rollout: Rollout, world: World) -> Stop:
+    """By this rollout alone, whatever earlier ones achieved."""
+    view, restore = view_rollout(state, rollout, world), restore_after(state, rollout)
+    return Stop(
+        environment=rollout.environment,
+        state=view.state,
+        waits=view.waits,
+        rollout=view,
+        restore=view_rollout(state, restore, world) if restore else None,
+    )
+
+
+def _state_at_the_door(entry: Entry, shut_gates: set[str]) -> StopState:
+    if "ref" in shut_gates:
+        return "never"
+    if entry.rule and entry.rule.when == "manual":
+        return "manual"
+    if "after" in shut_gates:
+        return "upcoming"
+    if entry.release.release.number < entry.state.environment(entry.environment.name).newest:
+        return "superseded"
+    # With every gate open, the rollout is in a journal entry that has not been read yet.
+    return "waiting" if shut_gates else "preparing"

@@ -1,0 +1,160 @@
+"""One rollout: how far each target has come, and what the whole waits for."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from towpath.model.base import Model
+from towpath.model.rollout import Kind, Leg, Order, Outcome, Rollout, Signature, Wait
+from towpath.model.state import AppState
+from towpath.model.status import Effect, Problem, StepResult
+from towpath.rules.failures import problems_of
+from towpath.rules.gates.entry import Entry
+from towpath.rules.starting import Candidate
+from towpath.rules.world import World
+
+RolloutState = Literal["preparing", "prepared", "waiting", "running"] | Outcome
+
+
+class TargetProgress(Model):
+    target: str
+    state: str
+    """An agent's phase, or pending, ordered, withdrawn, untouched, dropped, unhealthy or unknown."""
+    message: str = ""
+    wave: int | None = None
+    problems: list[Problem] = Field(default_factory=list)
+    effects: dict[Effect, int] = Field(default_factory=dict)
+    """How many objects would be, or were, created, changed and so on."""
+    steps: list[StepResult] = Field(default_factory=list)
+
+
+class RolloutView(Model):
+    id: int
+    kind: Kind
+    app: str
+    version: str
+    environment: str
+    state: RolloutState
+    partial: bool
+    clusters: list[str]
+    requested: Signature | None
+    overridden: list[str]
+    opened: datetime
+    started: datetime | None
+    ended: datetime | None
+    wave: int
+    """The last that was ordered, from 1."""
+    waves: int
+    waits: list[Wait]
+    waiting_since: datetime | None
+    message: str
+    problems: dict[str, list[Problem]]
+    notes: list[str]
+    targets: list[TargetProgress]
+
+    @property
+    def is_open(self) -> bool:
+        return self.ended is None
+
+
+def view_rollout(state: AppState, rollout: Rollout, world: World) -> RolloutView:
+    waits = _standing_waits(state, rollout, world)
+    wave_of = {name: number for number, wave in enumerate(rollout.waves, 1) for name in wave}
+    ordered = [wave_of[name] for name, leg in rollout.legs.items() if "target" in leg.applies]
+    return RolloutView(
+        id=rollout.id,
+        kind=rollout.kind,
+        app=state.app,
+        version=rollout.version,
+        environment=rollout.environment,
+        state=_state_of(rollout, waits),
+        partial=rollout.partial,
+        clusters=rollout.clusters,
+        requested=rollout.requested,
+        overridden=rollout.overridden,
+        opened=rollout.opened,
+        started=rollout.started,
+        ended=rollout.ended,
+        wave=max(ordered, default=0),
+        waves=len(rollout.waves),
+        waits=waits,
+        waiting_since=rollout.waiting_since if waits else None,
+        message=rollout.message,
+        problems=rollout.problems,
+        notes=rollout.notes,
+        targets=[_progress(rollout, leg, wave_of.get(name), world) for name, leg in rollout.legs.items()],
+    )
+
+
+def restore_after(state: AppState, rollout: Rollout) -> Rollout | None:
+    """What took the targets back when this rollout failed."""
+    wanted = ("restore", rollout.version, rollout.environment, rollout.ended)
+    return next(
+        (
+            one
+            for one in state.rollouts.values()
+            if (one.kind, one.version, one.environment, one.opened) == wanted
+        ),
+        None,
+    )
+
+
+def _standing_waits(state: AppState, rollout: Rollout, world: World) -> list[Wait]:
+    """Without those whose gate has opened since the coordinator last looked."""
+    entry = Entry.of(state, rollout, world) if rollout.phase == "preparing" and rollout.waits else None
+    if entry is None:
+        return rollout.waits
+    still_shut = {"turn", *(wait.gate for wait in Candidate.of(entry, rollout).waits)}
+    return [wait for wait in rollout.waits if wait.gate in still_shut]
+
+
+def _state_of(rollout: Rollout, waits: list[Wait]) -> RolloutState:
+    if not waits:
+        return rollout.phase
+    if rollout.phase == "running":
+        orders = (order for leg in rollout.legs.values() for order in leg.applies.values())
+        return "running" if any(order.has_begun and not order.has_ended for order in orders) else "waiting"
+    is_prepared = sum(leg.preparation is not None for leg in rollout.legs.values()) >= rollout.needed
+    return "prepared" if rollout.prepare_only and is_prepared else "waiting"
+
+
+def _progress(rollout: Rollout, leg: Leg, wave: int | None, world: World) -> TargetProgress:
+    order = max(leg.orders, key=lambda one: (one.epoch, one.sequence), default=None)
+    state, message = _standing(rollout, leg, order, world)
+    report = order.report if order else None
+    problems = rollout.problems.get(leg.target.name) or (report.problems if report else [])
+    if order and state in ("failed", "unhealthy"):
+        problems = problems or problems_of(order)
+        message = str(problems[0])
+    changing = leg.applies.get("target") or leg.prepare
+    return TargetProgress(
+        target=leg.target.name,
+        state=state,
+        message=message,
+        wave=wave,
+        problems=problems,
+        effects=changing.changes.effects if changing and changing.changes else {},
+        steps=[step for one in leg.applies.values() if one.report for step in one.report.steps],
+    )
+
+
+def _standing(rollout: Rollout, leg: Leg, order: Order | None, world: World) -> tuple[str, str]:
+    if leg.dropped:
+        return "dropped", leg.dropped
+    if leg.target.name in rollout.problems:
+        return "failed", ""
+    if order is None or (order.action == "prepare" and not rollout.is_open):
+        return ("pending" if rollout.is_open else "untouched"), ""
+    if not order.has_ended and (silence := world.silence(leg.target.cluster)):
+        return "unknown", silence.cause
+    if order.withdrawn and not order.has_begun and not order.expired:
+        return "withdrawn", ""
+    if order.stage == "before" and order.is_good:
+        return ("prepared" if rollout.is_open else "untouched"), "the steps before the rollout have run here"
+    if order.phase == "succeeded":
+        return ("succeeded" if order.is_good else "unhealthy"), ""
+    if order.report is None:
+        return ("preparing" if order.action == "prepare" else order.phase), ""
+    message = order.report.message or next(map(str, order.report.problems), "")
+    return order.phase, f"retrying: {message}" if order.report.retrying else message
