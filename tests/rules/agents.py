@@ -1,0 +1,190 @@
+"""A stand-in for one cluster and its agent. Whether an order begins is decided by the real agent's table."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from towpath.agent.moves import Move, next_move
+from towpath.agent.records import Attempt, TargetRecord, rank
+from towpath.model.promotion import Promotion
+from towpath.model.status import Change, Heartbeat, Holding, Problem, Report, Status
+
+HEARTBEAT = timedelta(seconds=10)
+_CHANGE = Change(step="deploy", api_version="apps/v1", kind="Deployment", name="web", effect="changed")
+_CRASH = Problem(subject="Deployment/web", message="its pods crash")
+
+
+@dataclass
+class Lane:
+    order: Promotion
+    last: Report | None = None
+    end: Report | None = None
+
+    @property
+    def address(self):
+        order = self.order
+        return order.release.app, order.environment, order.target.namespace, order.stage
+
+
+@dataclass(frozen=True)
+class Act:
+    """Something that really happened in a cluster: an order `began`, `succeeded` or `failed`."""
+
+    what: str
+    order: Promotion
+    pins: dict
+
+
+class Agent:
+    def __init__(self, name, fleet):
+        self.name, self._fleet = name, fleet
+        self.topic = []
+        self.records = {}
+        """What the cluster really holds, by app, environment, namespace and stage."""
+        self.sick = set()
+        """The addresses whose pods have begun to crash since they were applied."""
+        self.hold = None
+        self.trouble = ""
+        self.skew = timedelta()
+        self.boot = 0
+        self.start()
+
+    @property
+    def now(self):
+        return self._fleet.time + self.skew
+
+    def start(self):
+        self.is_up, self.boot = True, self.boot + 1
+        self._lanes, self._position, self._counter = {}, 0, 0
+
+    def stop(self):
+        self.is_up = False
+
+    def rebuild(self):
+        self.records, self.sick, self.hold = {}, set(), None
+        self.start()
+
+    def heartbeat(self):
+        holds = [self.hold] if self.hold else []
+        return Heartbeat(
+            cluster=self.name,
+            boot=self.boot,
+            version="0",
+            interval=HEARTBEAT,
+            trouble=self.trouble,
+            holds=holds,
+        )
+
+    def work(self):
+        """Reads its topic to the end and takes each order one move on. Says whether it reported anything."""
+        if not self.is_up or self.trouble:
+            return False
+        for key, order in self.topic[self._position :]:
+            self._note(key, order)
+        self._position, counter = len(self.topic), self._counter
+        for lane in self._lanes.values():
+            report = self._prepare(lane) if lane.order.action == "prepare" else self._carry_out(lane)
+            if report and report != lane.last:
+                self._report(lane, report)
+        return self._counter > counter
+
+    def _note(self, key, order):
+        lane = self._lanes.get(key)
+        if order is None:
+            self._lanes.pop(key, None)
+        elif lane is None or rank(order) > rank(lane.order):
+            self._lanes[key] = Lane(order)
+        elif rank(order) == rank(lane.order) and order.withdrawn:
+            lane.order = order
+
+    def _fault(self, order):
+        return self._fleet.outside.fault(order, self.name)
+
+    def _prepare(self, lane):
+        if lane.end:
+            return None
+        match self._fault(lane.order):
+            case "slow":
+                return Report(phase="preparing", message="fetching")
+            case "retries":
+                return Report(phase="preparing", message="the registry is down", retrying=True)
+            case "invalid":
+                problem = Problem(subject="Deployment/web", message="the dry run was refused")
+                lane.end = Report(phase="failed", problems=[problem])
+            case _:
+                lane.end = self._fleet.outside.prepare(lane.order)
+        return lane.end
+
+    def _carry_out(self, lane):
+        order, record = lane.order, self.records.get(lane.address)
+        if lane.end is None:
+            is_held = self.hold and self.hold.namespace in (None, order.target.namespace)
+            move, reason = next_move(order, record, self.hold if is_held else None, self.now)
+            if move is Move.WAIT:
+                return Report(phase="waiting", message=reason, holds=record and record.holds)
+            if move is Move.BEGIN:
+                return self._begin(lane)
+            lane.end = {
+                Move.VOID: lambda: Report(phase="void", message=reason),
+                Move.NOTHING: lambda: Report(phase="succeeded", message=reason),
+                Move.REPEAT: lambda: Report(phase=record.attempt.phase, problems=record.attempt.problems),
+                Move.RESUME: lambda: self._finish(lane),
+            }[move]()
+        return self._observe(lane) if lane.end else Report(phase="applying", holds=record.holds)
+
+    def _begin(self, lane):
+        order, before = lane.order, self.records.get(lane.address, TargetRecord())
+        holds, pins = before.holds, {}
+        if (order.action, order.stage) == ("apply", "target"):
+            preparation = self._fleet.outside.prepare(order, is_stored=True).preparation
+            pins, version = preparation.pins, order.release.version
+            render = order.render or preparation.render
+            holds = Holding(epoch=order.epoch, sequence=order.sequence, version=version, render=render)
+        attempt = Attempt(epoch=order.epoch, sequence=order.sequence)
+        self.records[lane.address] = TargetRecord(attempt=attempt, holds=holds)
+        self.sick.discard(lane.address)
+        self._fleet.witness(Act("began", order, pins))
+        return Report(phase="applying", holds=holds)
+
+    def _finish(self, lane):
+        order, record = lane.order, self.records[lane.address]
+        fault = self._fault(order) if order.action == "apply" else None
+        if self.now >= order.deadline:
+            problems = [Problem(message="the time ran out")]
+        elif fault == {"target": "hangs"}.get(order.stage, f"hangs-{order.stage}"):
+            return None
+        elif order.stage == "target":
+            problems = [_CRASH] if fault == "crashes" else []
+        else:
+            problems = [Problem(subject="Job/once", message="it failed")] * (fault == f"fails-{order.stage}")
+        phase = "failed" if problems else "succeeded"
+        attempt = record.attempt.model_copy(update={"phase": phase, "problems": problems})
+        self.records[lane.address] = record.model_copy(update={"attempt": attempt, "complete": not problems})
+        if order.action == "remove" and not problems:
+            del self.records[lane.address]
+        self._fleet.witness(Act(phase, order, {}))
+        return Report(phase=phase, problems=problems)
+
+    def _observe(self, lane):
+        record = self.records.get(lane.address)
+        if record is None or record.holds is None:
+            return lane.end
+        is_sick = lane.address in self.sick
+        problems = lane.end.problems or [_CRASH] * is_sick
+        seen = {"holds": record.holds, "healthy": record.complete and not is_sick, "problems": problems}
+        return lane.end.model_copy(update=seen)
+
+    def _report(self, lane, report):
+        order, lane.last = lane.order, report
+        self._counter += 1
+        status = Status(
+            app=order.release.app,
+            environment=order.environment,
+            cluster=self.name,
+            namespace=order.target.namespace,
+            promotion=order.id,
+            boot=self.boot,
+            counter=self._counter,
+            report=report,
+            changes=[_CHANGE] if report.phase in ("prepared", "succeeded") else [],
+        )
+        self._fleet.send(status, self.now)

@@ -1,0 +1,197 @@
+"""An installation on a virtual clock: the real engine and ledger, stand-in agents, and lists for a bus.
+
+`Fleet` does what the coordinator's process does around the rules. `commands.run` drives it with short text.
+"""
+
+import itertools
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from tests.rules.agents import HEARTBEAT, Agent
+from tests.rules.outside import Outside
+from towpath.model.event import Event
+from towpath.model.facts import ReleaseArchived
+from towpath.rules.access import principal_of
+from towpath.rules.decide import is_restless
+from towpath.rules.engine import Engine
+from towpath.rules.ledger import Ledger
+from towpath.rules.requests.case import NeedsRecall
+from towpath.rules.world import Sighting, World
+
+MONDAY_NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
+ADMIN = "admin"
+VALIDITY = timedelta(minutes=5)
+
+
+def key_of(name):
+    return f"ed25519:{name.replace('-', '+'):/<43}="
+
+
+def through_json(model):
+    return type(model).model_validate_json(model.model_dump_json(exclude_none=True))
+
+
+class Fleet:
+    def __init__(self):
+        self.time = MONDAY_NOON
+        """The true time. The coordinator's clock and each agent's may be off."""
+        self.skew = timedelta()
+        self.outside = Outside()
+        self.agents = {}
+        self.engine = Engine(Ledger())
+        self.is_up = True
+        self.journal = []
+        """Every `Decided`. An entry's index is its offset."""
+        self.requests = []
+        self.statuses = []
+        self.unread = []
+        self.acts = []
+        self.listeners = []
+        """Each is called with every journal entry, and every `Act` in a cluster."""
+        self._sightings = {}
+        self._listening_since = None
+        self._ids = itertools.count(1)
+
+    @property
+    def ledger(self):
+        return self.engine.ledger
+
+    @property
+    def configuration(self):
+        return self.ledger.configuration
+
+    @property
+    def now(self):
+        return self.time + self.skew
+
+    def world(self):
+        versions = {
+            app: {name: one.current.version for name, one in state.environments.items() if one.current}
+            for app, state in self.ledger.apps.items()
+        }
+        return World(
+            now=self.now,
+            configuration=self.configuration,
+            sightings=self._sightings,
+            versions=versions,
+            listening_since=self._listening_since,
+            journal_offset=len(self.journal),
+        )
+
+    def agent(self, cluster):
+        if cluster not in self.agents:
+            self.agents[cluster] = Agent(cluster, self)
+        return self.agents[cluster]
+
+    def ask(self, request, by=ADMIN, validity=VALIDITY):
+        """Gives the answer. Nothing follows from it until `settle` or `decide`."""
+        self.requests.append((by, self._event(request, self.time, expirytime=self.time + validity)))
+        return self.take_request(*self.requests[-1])
+
+    def take_request(self, by, event):
+        """None if the signer is unknown."""
+        principal = principal_of(key_of(by), {ADMIN: key_of(ADMIN)}, self.configuration)
+        world = self.world()
+        while principal:
+            try:
+                return self.engine.request(principal, event, event.id, world)
+            except NeedsRecall as needed:
+                self._commit()
+                recalled = {**world.recalled, needed.version: self._recall(event.data.key, needed)}
+                world = replace(world, recalled=recalled)
+            finally:
+                self._commit()
+        return None
+
+    def send(self, status, time):
+        self.statuses.append(event := self._event(status, time))
+        self.unread.append(event)
+
+    def take_status(self, event):
+        if event.data.cluster in self.configuration.clusters:
+            self.engine.status(event, self.world())
+            self._commit()
+
+    def hear(self, agent):
+        if agent.is_up and agent.name in self.configuration.clusters:
+            self._sightings[agent.name] = Sighting(agent.heartbeat(), agent.now, self.now)
+
+    def decide(self):
+        for app in self.ledger.apps:
+            self.engine.advance(app, self.world())
+            self._commit()
+
+    def settle(self):
+        """Lets everything happen that takes no time."""
+        while True:
+            entries = len(self.journal)
+            if self.is_up:
+                for agent in self.agents.values():
+                    self.hear(agent)
+                # As in the coordinator, heartbeats are known and the rules are asked before a backlog is read.
+                self.decide()
+                while self.unread:
+                    self.take_status(self.unread.pop(0))
+                self.decide()
+            reported = [agent.work() for agent in self.agents.values()]
+            if not any(reported) and len(self.journal) == entries:
+                return
+
+    def wait(self, duration, most_ticks=120):
+        end = self.time + duration
+        ticks = (HEARTBEAT, timedelta(minutes=1), timedelta(minutes=10), timedelta(hours=1))
+        tick = next((one for one in ticks if one * most_ticks >= duration), duration / most_ticks)
+        while self.time < end:
+            self.time = min(end, self.time + tick)
+            entries = len(self.journal)
+            is_quiet = not any(is_restless(one, self.configuration) for one in self.ledger.apps.values())
+            had_input = bool(self.unread)
+            self.settle()
+            assert had_input or not is_quiet or len(self.journal) == entries, "it would have missed its tick"
+
+    def restart(self):
+        """From a checkpoint."""
+        self.engine, self.is_up, self._listening_since = Engine(through_json(self.ledger)), True, self.now
+
+    def jump(self, skew):
+        self.skew = skew
+        self._listening_since = self.now
+
+    def witness(self, act):
+        self.acts.append(act)
+        self._tell(act)
+
+    def _tell(self, what):
+        for listener in self.listeners:
+            listener(what)
+
+    def _commit(self):
+        entries, dispatches = self.engine.entries, self.engine.dispatches
+        self.engine.entries, self.engine.dispatches = [], []
+        for entry in entries:
+            self.journal.append(entry)
+            self._tell(entry)
+        for cluster, key, promotion in dispatches:
+            self.agents[cluster].topic.append((key, promotion))
+
+    def _recall(self, app, needed):
+        for key, fact, *_ in self.journal[needed.near :]:
+            if (
+                key == app
+                and isinstance(fact, ReleaseArchived)
+                and fact.state.release.version == needed.version
+            ):
+                return through_json(fact.state)
+        raise AssertionError(f"the journal lacks the archived release {needed.version}")
+
+    def _event(self, data, time, **fields):
+        identifier = str(next(self._ids))
+        return Event.model_construct(
+            id=identifier,
+            source="test",
+            type=data.event_type,
+            time=time,
+            installation="test",
+            data=data,
+            **fields,
+        )

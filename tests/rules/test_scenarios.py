@@ -1,0 +1,83 @@
+"""Plays scenarios/*.txt. With REWRITE=1 it writes their transcripts anew, to be reviewed in the diff."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.rules import transcript
+from tests.rules.commands import perform
+from tests.rules.fleet import Fleet, through_json
+from towpath.rules.engine import Engine
+from towpath.rules.ledger import Ledger
+
+SCENARIOS = sorted((Path(__file__).parent / "scenarios").glob("*.txt"))
+# A command with its indented lines, a comment, or an empty line. All else is transcript.
+_WRITTEN = re.compile(r"^(> \S.*\n(?:>  .*\n)*|#.*\n|\n)", re.MULTILINE)
+
+
+class Player:
+    def __init__(self, *, from_checkpoints):
+        self._from_checkpoints = from_checkpoints
+        self._begin()
+
+    def play(self, text):
+        played = ""
+        for piece in _WRITTEN.findall(text):
+            played += piece
+            if piece.startswith("## "):
+                self._begin()
+            elif piece.startswith(">"):
+                played += "".join(f"{line}\n" for line in self._run(re.sub(r"(?m)^> ", "", piece)))
+        return played
+
+    def _begin(self):
+        self._fleet, self._replayed, self._lines = Fleet(), Ledger(), []
+        self._fleet.listeners.append(self._note)
+        self._told_time = self._fleet.time
+
+    def _run(self, command):
+        fleet, (verb, *words) = self._fleet, command.split()
+        if verb in transcript.QUESTIONS:
+            return list(transcript.QUESTIONS[verb](fleet, *words))
+        self._lines, offset = [], len(fleet.journal)
+        answer = perform(fleet, command.removeprefix("given "))
+        self._told_time = fleet.time
+        fleet.settle()
+        self._replay(fleet.journal[offset:])
+        if verb == "given":
+            assert answer is None or answer.accepted, answer
+            return []
+        return [*(transcript.answer_lines(answer) if answer else ()), *self._lines]
+
+    def _note(self, entry):
+        fleet = self._fleet
+        lines = list(transcript.entry_lines(entry, with_app=len(fleet.configuration.pipelines) > 1))
+        if lines and fleet.time != self._told_time:
+            self._told_time = fleet.time
+            self._lines.append(f"@ {fleet.time:%a %H:%M:%S}")
+        self._lines += lines
+
+    def _replay(self, entries):
+        for key, fact, at, _ in entries:
+            self._replayed.apply(key, through_json(fact), at)
+        ledger = self._fleet.ledger
+        loaded = through_json(ledger)
+        assert _decided(self._replayed) == _decided(ledger) == _decided(loaded)
+        if self._from_checkpoints:
+            self._fleet.engine = Engine(loaded)
+
+
+def _decided(ledger):
+    """An empty chain is made by merely looking at it."""
+    return ledger.apps, ledger.configuration, {key: one for key, one in ledger.chains.items() if one.answers}
+
+
+@pytest.mark.parametrize("from_checkpoints", [False, True], ids=["running", "from-checkpoints"])
+@pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
+def test_the_rules_decide_as_the_transcript_says(path, from_checkpoints):
+    played = Player(from_checkpoints=from_checkpoints).play(path.read_text())
+    if os.environ.get("REWRITE") and not from_checkpoints:
+        path.write_text(played)
+    assert played == path.read_text()

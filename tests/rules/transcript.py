@@ -1,0 +1,105 @@
+"""What a scenario prints: answers, the journal's decisions, and what the clusters really hold."""
+
+from tests.rules.agents import Act
+from towpath.model import facts
+from towpath.model.durations import format_duration
+from towpath.rules.gates.entry import Entry
+from towpath.rules.gates.table import shut_before_start
+
+
+def answer_lines(answer):
+    yield f"{'ok' if answer.accepted else 'refused'}: {answer.message}"
+    yield from (f"  {detail}" for detail in answer.details)
+    yield from (f"  {mistake.document}: {mistake}" for mistake in answer.mistakes)
+
+
+def entry_lines(entry, *, with_app):
+    if isinstance(entry, Act):
+        return
+    fact, app = entry.fact, f"{entry.key} " if with_app else ""
+    match fact:
+        case facts.SoakEarned():
+            yield f"{app}{fact.version} in {fact.environment}: soaked for {format_duration(fact.duration)}"
+        case facts.ReleaseArchived() | facts.ReleaseRecalled():
+            verb = "archived" if isinstance(fact, facts.ReleaseArchived) else "recalled"
+            yield f"{app}{fact.state.release.version}: {verb}"
+        case facts.RolloutFact():
+            kind = "" if fact.kind == "release" else f" ({fact.kind})"
+            for line in _rollout_lines(fact):
+                yield (
+                    line
+                    if line.startswith(" ")
+                    else f"{app}{fact.version} in {fact.environment}{kind}: {line}"
+                )
+
+
+def _rollout_lines(fact):
+    match fact:
+        case facts.RolloutRedefined():
+            yield "follows the new configuration"
+        case facts.RolloutWaited():
+            yield from map(wait_line, fact.waits)
+        case facts.ApprovalsVoided():
+            yield f"approvals void: {fact.cause}"
+        case facts.RolloutStarted():
+            yield from (f"overrides {gate}" for gate in fact.overridden)
+            yield from fact.notes
+        case facts.TargetsOrdered():
+            verb = fact.action if fact.stage == "target" else f"run the steps {fact.stage} on"
+            yield f"{verb} {' '.join(fact.targets)}"
+        case facts.OrdersWithdrawn():
+            yield f"withdrawn from {' '.join(fact.targets)}"
+        case facts.OrdersExpired():
+            yield f"no result from {' '.join(fact.targets)}"
+        case facts.TargetsDropped():
+            yield from (f"drops {target}: {cause}" for target, cause in fact.causes.items())
+        case facts.RolloutEnded():
+            yield f"{fact.outcome.upper()} {fact.message}"
+            yield from (f"  {note}" for note in fact.notes)
+
+
+def wait_line(wait):
+    until = f" until {wait.until:%a %H:%M}" if wait.until else ""
+    return f"waits{until} [{wait.gate}] {wait.cause}"
+
+
+def show(fleet):
+    """Asks the clusters, not the ledger."""
+    targets = {}
+    for agent in fleet.agents.values():
+        for address, record in agent.records.items():
+            if record.holds:
+                app, environment, namespace, _ = address
+                state = record.attempt.phase if not record.complete else "sick" * (address in agent.sick)
+                held = f"{agent.name}/{namespace}={record.holds.version}" + (f"({state})" if state else "")
+                targets.setdefault((app, environment), []).append(held)
+    for app, state in fleet.ledger.apps.items():
+        for name, environment in state.environments.items():
+            current = environment.current.version if environment.current else "none"
+            yield f"{app} {name}: current {current}; {' '.join(sorted(targets.get((app, name), ['empty'])))}"
+
+
+def why(fleet, app, version, environment):
+    state, world = fleet.ledger.app(app), fleet.world()
+    rollout = next((one for one in state.open_rollouts(environment) if one.version == version), None)
+    entry = Entry(
+        state, state.releases[version], world.configuration.environments(app)[environment], world, rollout
+    )
+    for wait in shut_before_start(entry):
+        yield wait_line(wait) + (f" -> {wait.remedy}" if wait.remedy else "")
+
+
+def lock(fleet, app, version):
+    for key, entry in fleet.ledger.app(app).releases[version].lock.items():
+        yield f"{key} = {entry.value}, by {entry.by}"
+
+
+def applied(fleet, version):
+    """The commits, digests and values that each cluster really began to apply."""
+    for act in fleet.acts:
+        if act.pins and act.order.release.version == version:
+            values = act.order.recipe.values | act.order.target.values
+            yield f"{act.order.target.name}: {' '.join(act.pins.values())}" + (f" {values}" if values else "")
+
+
+QUESTIONS = {"show": show, "why": why, "lock": lock, "applied": applied}
