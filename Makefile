@@ -38,5 +38,5 @@ schemas: install
 # uv.lock would record download addresses; this form does not.
 lock: install
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-annotate \
 		--custom-compile-command 'make lock' pyproject.toml --output-file requirements.txt

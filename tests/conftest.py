@@ -1,5 +1,6 @@
 """Real services, each started when a test first asks for it and shared from then on."""
 
+import os
 import secrets
 import signal
 from pathlib import Path
@@ -69,7 +70,7 @@ def _sandbox_is_left_whole(request):
 
 @pytest.fixture(scope="session")
 def corpus():
-    folder = Path(__file__).parents[2] / "shared" / "corpus"
+    folder = Path(os.environ.get("TOWPATH_CORPUS") or Path(__file__).parents[2] / "shared/corpus").resolve()
     if not folder.is_dir():
         pytest.skip(f"other projects' manifests are not part of this repository, and {folder} is absent")
     return folder

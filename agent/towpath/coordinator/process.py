@@ -28,8 +28,7 @@ HEARTBEAT = timedelta(seconds=5)
 async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None:
     if not settings.coordinator.admins:
         raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
-    partitions = await topics.partition_count(bus, settings.bus.partitions)
-    await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
+    await provide_topics(settings, bus)
     installation = await find_installation(settings, bus)
     office = Office(
         installation=replace(installation, coordinator_keys={key.public, *settings.coordinator_keys}),
@@ -51,6 +50,11 @@ async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None
             lambda: _serve(office, surroundings),
             on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
         )
+
+
+async def provide_topics(settings: Settings, bus: Bus) -> None:
+    partitions = await topics.partition_count(bus, settings.bus.partitions)
+    await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
 
 
 async def _serve(office: Office, surroundings: Surroundings) -> None:

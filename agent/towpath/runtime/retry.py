@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -26,13 +25,14 @@ async def retry(
     on_error: Callable[[TemporaryError], object] = lambda _: None,
 ) -> T:
     """Repeats `attempt` on temporary errors. After `seconds`, the last one is raised."""
-    give_up = time.monotonic() + seconds
+    now = asyncio.get_running_loop().time
+    give_up = now() + seconds
     delays = backoff()
     while True:
         try:
             return await attempt()
         except TemporaryError as error:
-            left = give_up - time.monotonic()
+            left = give_up - now()
             if left <= 0:
                 raise
             on_error(error)

@@ -1,0 +1,4 @@
+resources: [../base]
+configMapGenerator:
+  - name: settings
+    literals: [LOG_LEVEL=info]
