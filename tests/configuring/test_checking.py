@@ -73,11 +73,12 @@ CASES = {
           beforeRollout: [{use: migrate, sources: [more], with: {database: '${{ sources.more.commit }}'}}]
           steps:
           - {use: deploy}
-          - {use: http, with: {url: 'http://${{ namespace }}/${{ values.locale }}', status: '${{ values.tag }}'}}
+          - use: http
+            with: {url: 'http://${{ namespace }}/${{ values.locale }}', status: '${{ values.tag }}'}
     """),
     "graph": pipeline("""
         environments:
-        - {name: dev, LAB, after: [prod]}  #! a cycle, in which none can start: dev after prod after qa after dev
+        - {name: dev, LAB, after: [prod]}  #! none can start: dev after prod after qa after dev
         - {name: qa, LAB}
         - {name: prod, LAB}
         - {name: late, LAB, after: [prd]}  #! there is no environment prd; did you mean prod?
@@ -157,7 +158,7 @@ CASES = {
     "rivals": pipeline("""
         environments:
         - {name: dev, targets: [{cluster: lab, namespace: shop}]}
-        - {name: qa, targets: [{cluster: lab, namespace: shop}]}  #! dev deploys the same files and values to lab/shop
+        - {name: qa, targets: [{cluster: lab, namespace: shop}]}  #! dev deploys the same files
         - {name: other, targets: [{cluster: lab, namespace: shop}], values: {suffix: b}}
         - {name: check, targets: [{cluster: lab, namespace: shop}], steps: [{use: job, with: {image: x}}]}
     """),

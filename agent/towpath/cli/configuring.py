@@ -21,7 +21,7 @@ Files = Annotated[
     list[str] | None,
     typer.Option("--file", "-f", metavar="PATH", help="A file, a folder, or - for stdin. May be repeated."),
 ]
-MoreFiles = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
+MoreFiles = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")]
 """What the shell makes of `-f *.yaml`."""
 
 _NAMED_BY_PIPELINES = ("Cluster", "Identity", "StepTemplate", "EnvironmentSet")
