@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import struct
 from typing import Any
 
 Scalar = str | int | float | bool | None
@@ -15,6 +16,9 @@ _BOOLEANS |= dict.fromkeys(
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|[1-9][0-9]*)")
 _OLD_OCTAL = re.compile(r"[-+]?0[0-7]*")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_LARGEST_FLOAT32 = 1e38
+_STRAY_UNDERSCORE = re.compile(r"(?<![0-9])_|_(?![0-9])")
+_SIGN_AFTER_BINARY_PREFIX = re.compile(r"^0b([-+])")
 
 
 class Unquoted(str):
@@ -30,13 +34,26 @@ def kubernetes_scalar(text: str) -> Scalar:
         return _BOOLEANS[text]
     if text[0] not in "+-.0123456789" or len(text) > 400:
         return text
-    digits = text.replace("_", "")
+    if text[0] == "." and _STRAY_UNDERSCORE.search(text):
+        return text
+    digits = _SIGN_AFTER_BINARY_PREFIX.sub(r"\g<1>0b", text.replace("_", ""))
     for shape, base in ((_OLD_OCTAL, 8), (_INTEGER, 0)):
         if shape.fullmatch(digits) and -(2**63) <= (integer := int(digits, base)) < 2**64:
             return integer
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
+
+
+def key_text(key: str | float) -> str:
+    """JSON has only text keys. Kubernetes prints a fraction with the digits that 32 bits hold."""
+    if not isinstance(key, float):
+        return str(key).lower() if isinstance(key, bool) else str(key)
+    if abs(key) > _LARGEST_FLOAT32:
+        return str(key)
+    bits = struct.pack("f", key)
+    candidates = (f"{struct.unpack('f', bits)[0]:.{digits}g}" for digits in range(1, 10))
+    return next(text for text in candidates if struct.pack("f", float(text)) == bits)
 
 
 def deferred_scalar(text: str) -> Scalar:

@@ -1,5 +1,6 @@
 """The one YAML and JSON reader, for documents, settings, manifests and values."""
 
+import base64
 import codecs
 import json
 import re
@@ -10,7 +11,7 @@ from typing import Any
 import yaml
 
 from towpath.model.errors import InputError
-from towpath.model.scalars import Scalar, kubernetes_scalar
+from towpath.model.scalars import Scalar, key_text, kubernetes_scalar
 
 FieldPath = tuple[str | int, ...]
 
@@ -18,8 +19,18 @@ MAX_DEPTH = 150
 MAX_ALIASED_NODES = 200_000
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_TAG_PREFIX = "tag:yaml.org,2002:"
+_TYPING_TAGS = tuple(_TAG_PREFIX + name for name in ("int", "float", "bool", "null"))
+_JSON_SPACE = re.compile(r"[ \t\r\n]*")
+# What joining files that each had a byte order mark leaves behind.
+_INNER_MARK = re.compile(r"^\ufeff", re.MULTILINE)
 _NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_USUAL_SLIPS = {
+    r"^ *\t": "it is indented with a tab; use spaces",
+    r"^```": "``` belongs to Markdown; remove the line",
+    r"^ *\xa0|:\xa0": "it has a no-break space, as in text copied from a web page; type a plain one",
+    r"^ *\{\{": "{{ belongs to a template, and this file is not in a chart's templates/",
+}
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -73,7 +84,11 @@ def read_yaml(
     with_lines: bool = False,
 ) -> list[YamlDocument]:
     """Every document that is not empty. `resolve` gives unquoted scalars their type."""
-    events = yaml.parse(decode_text(content, file), Loader=_Parser)
+    text = _INNER_MARK.sub("", decode_text(content, file))
+    if not with_lines and (found := _read_json(text, file, resolve)):
+        return found
+    # kubectl ends the last line too, which changes a block of text that stands there.
+    events = yaml.parse(text if text.endswith("\n") else f"{text}\n", Loader=_Parser)
     documents = []
     try:
         for event in events:
@@ -84,12 +99,34 @@ def read_yaml(
     except yaml.MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(
-            f"{file}:{line}: not valid YAML: {error.problem} {error.context or ''}".strip()
-        ) from None
+        written = "".join(text.split("\n")[line - 1 : line])
+        general = f"{error.problem} {error.context or ''}".strip()
+        cause = next((words for sign, words in _USUAL_SLIPS.items() if re.search(sign, written)), general)
+        raise InputError(f"{file}:{line}: not valid YAML: {cause}") from None
     except yaml.YAMLError:
         raise InputError(f"{file}: not valid YAML: it holds control characters; save it as UTF-8") from None
     return [document for document in documents if document.data is not None]
+
+
+def _read_json(text: str, file: str, resolve: Callable[[str], Scalar]) -> list[YamlDocument] | None:
+    """YAML lacks JSON's surrogate pairs, and its objects cannot simply follow one another."""
+    decoder = json.JSONDecoder(parse_int=resolve, parse_float=resolve, parse_constant=resolve)
+    documents = []
+    line, start, end = 1, 0, 0
+    while (space := _JSON_SPACE.match(text, end)) and text.startswith("{", space.end()):
+        line, start = line + text.count("\n", start, space.end()), space.end()
+        try:
+            data, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            return None
+        documents.append(YamlDocument(file, line, data))
+    is_shallow = all(_nests_at_most(MAX_DEPTH, document.data) for document in documents)
+    return documents if is_shallow and _JSON_SPACE.fullmatch(text, end) else None
+
+
+def _nests_at_most(levels: int, data: Any) -> bool:
+    items = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
+    return levels >= 0 and all(_nests_at_most(levels - 1, item) for item in items)
 
 
 def _line(event: yaml.Event) -> int:
@@ -116,8 +153,7 @@ class _Builder:
             raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            is_text = event.tag in _TEXT_TAGS or (event.tag is None and event.style)
-            value = event.value if is_text else self._resolve(event.value)
+            value = self._scalar(event)
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -125,10 +161,22 @@ class _Builder:
         elif event.anchor in self._anchors:
             return self._copy(self._anchors[event.anchor], event, len(path))
         else:
-            raise self._error(event, f"*{event.anchor} refers to no finished anchor above it")
+            raise self._error(
+                event, "* refers to no finished anchor above it; quote values that start with *"
+            )
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+    def _scalar(self, event: Any) -> Scalar:
+        if event.tag in _TYPING_TAGS or not (event.tag or event.style):
+            return self._resolve(event.value)
+        if event.tag != _TAG_PREFIX + "binary":
+            return str(event.value)
+        try:
+            return base64.b64decode(event.value).decode(errors="replace")
+        except ValueError:
+            raise self._error(event, "!!binary should be followed by base64") from None
 
     def _sequence(self, path: FieldPath) -> list[Any]:
         items: list[Any] = []
@@ -144,10 +192,7 @@ class _Builder:
             key = self._key(event, path)
             value = self.node(next(self._events), (*path, key))
             if key == "<<" and not getattr(event, "style", None):
-                for merged in value if isinstance(value, list) else [value]:
-                    if not isinstance(merged, dict):
-                        raise self._error(event, "<< can only merge mappings")
-                    mapping = merged | mapping
+                self._merge(mapping, value, event, path)
                 continue
             if self._with_lines:
                 if (*path, key) in self._document.lines:
@@ -156,11 +201,20 @@ class _Builder:
             mapping[key] = value
         return mapping
 
+    def _merge(self, mapping: dict[str, Any], value: Any, event: Any, path: FieldPath) -> None:
+        """For Kubernetes, << overrides the keys above it. In our own documents they win, as YAML says."""
+        for merged in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(merged, dict):
+                raise self._error(event, "<< can only merge mappings")
+            mapping.update(
+                {key: item for key, item in merged.items() if (*path, key) not in self._document.lines}
+            )
+
     def _key(self, event: Any, path: FieldPath) -> str:
         key = self.node(event, (*path, "?"))
         if key is None or isinstance(key, dict | list):
             raise self._error(event, "a key must be text; quote values that start with {{")
-        return str(key).lower() if isinstance(key, bool) else str(key)
+        return key_text(key)
 
     def _copy(self, value: Any, event: Any, depth: int) -> Any:
         """Aliases become copies, so that changing one object never changes another."""

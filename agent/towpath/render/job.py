@@ -23,6 +23,8 @@ class Job:
     cache: Path
     scratch: Path
     """Private, in memory where the system allows, and gone when the render ends."""
+    workspace: Path
+    """Likewise, but on disk: for what is large and not secret."""
     cleanup: contextlib.AsyncExitStack
     files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

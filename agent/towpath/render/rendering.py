@@ -44,13 +44,15 @@ async def render(request: RenderRequest, settings: RenderSettings, cache: Path) 
     try:
         async with contextlib.AsyncExitStack() as cleanup:
             scratch = await cleanup.enter_async_context(scratch_folder(_scratch_parent(cache)))
-            job = Job(request, settings, cache.absolute(), scratch, cleanup)
-            name = job.source.renderer or await asyncio.to_thread(_detect, job)
-            manifests = await _renderer(name).render(job)
+            workspace = await cleanup.enter_async_context(scratch_folder(cache / "workspaces"))
+            job = Job(request, settings, cache.absolute(), scratch, workspace, cleanup)
+            renderer = await asyncio.to_thread(_choose, job)
+            manifests = await renderer.render(job)
             if not manifests:
                 raise InputError("; ".join([f"{job.path}: renders no objects", *job.notes]))
     except TowpathError as error:
-        raise type(error)(request.redactor.scrub(str(error))) from None
+        error.args = (request.redactor.scrub(str(error)),)
+        raise
     except OSError as error:
         raise TemporaryError(f"cannot render: {error}") from None
     for manifest in manifests:
@@ -63,12 +65,14 @@ def _renderer(name: str) -> Renderer:
     return cast(Renderer, importlib.import_module(f"towpath.render.renderers.{name}"))
 
 
-def _detect(job: Job) -> str:
+def _choose(job: Job) -> Renderer:
+    if job.source.renderer:
+        return _renderer(job.source.renderer)
     found = {name: sign for name in get_args(RendererName) if (sign := _renderer(name).evidence(job))}
     if len(found) > 1:
         readings = " or ".join(f"{name} ({sign})" for name, sign in found.items())
         raise InputError(f"{job.path}: could be {readings}; set the source's `renderer`")
-    return next(iter(found), "plain")
+    return _renderer(next(iter(found), "plain"))
 
 
 def _scratch_parent(cache: Path) -> Path:

@@ -68,7 +68,7 @@ def _explain(file: RepoPath, output: str) -> TowpathError:
     """In our own words, because those of sops can quote a value."""
     if "Failed to get the data key" not in output:
         return PermanentError(
-            f"{file}: cannot decrypt: it is damaged, or was edited without sops; restore it and use `sops edit`"
+            f"{file}: cannot decrypt: it is damaged, or was edited without sops; restore it from Git"
         )
     if _UNREACHABLE.search(output):
         return TemporaryError(f"{file}: cannot decrypt: its key service does not answer")

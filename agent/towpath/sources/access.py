@@ -21,18 +21,23 @@ _SSH_OPTIONS = (
     "LogLevel=ERROR",
 )
 _LASTING = {
-    r"Host key verification failed": "its host key is unknown or has changed; see `knownHostsFile` in `git.logins`",
-    r"Authentication failed|could not read (Username|Password)|Permission denied \(|[Aa]ccess denied|error: 40[13]": (
-        "the login was refused or is missing, or there is no such repository; see `git.logins`"
+    "its host key is unknown or has changed; see `knownHostsFile` in `git.logins`": (
+        r"Host key verification failed"
     ),
-    r"certificate": "its certificate is not trusted; see `caFile` in `git.logins`",
-    r"(?i)repository.* not found|could not be found|does not appear to be a git repo|is this a git repo|error: 404": (
-        "no such repository"
+    "others may read its `sshKeyFile`, so ssh refuses to use it": r"UNPROTECTED PRIVATE KEY",
+    "the login was refused or is missing, or there is no such repository; see `git.logins`": (
+        r"Authentication failed|could not read (Username|Password)|Permission denied \(|[Aa]ccess denied"
+        r"|error: 40[13]"
     ),
-    r"transport '.*' not allowed|remote helper|strange (host|path)name|URL rejected|bad/illegal format": (
-        "not a URL that Towpath fetches; use https://, http://, ssh://, user@host:path or a local path"
+    "its certificate is not trusted; see `caFile` in `git.logins`": r"certificate (verif|problem|subject)",
+    "no such repository": (
+        r"[Rr]epository.* not found|could not be found|does not appear to be a git repo|is this a git repo"
+        r"|error: 404"
     ),
-    r"dubious ownership|mismatched algorithms": "Git refuses to read it",
+    "not a URL that Towpath fetches; use https://, http://, ssh://, user@host:path or a local path": (
+        r"transport '.*' not allowed|remote helper|strange (host|path)name|URL rejected|bad/illegal format"
+    ),
+    "Git refuses to read it": r"dubious ownership|mismatched algorithms",
 }
 
 
@@ -62,7 +67,7 @@ def read_password(file: Path) -> str:
 
 def explain_failure(url: str, output: str) -> TowpathError:
     lines = [re.sub(r"^(fatal|error|remote): ", "", line).strip() for line in output.splitlines()]
-    for pattern, meaning in _LASTING.items():
+    for meaning, pattern in _LASTING.items():
         if re.search(pattern, output):
             said = next((line for line in lines if re.search(pattern, line)), lines[-1])
             return PermanentError(f"repository {url}: {meaning} ({said})")

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import structlog
 
-from towpath.model.errors import TemporaryError, TowpathError
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.runtime.settings.git import GitSettings
 from towpath.sources.access import explain_failure, variables_for
 from towpath.sources.disk import in_use, locked, trim
@@ -23,9 +23,15 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _DAMAGE = re.compile(
-    r"corrupt|inflate|object file .* is empty|bad (object|config|tree)|unable to (read|unpack|update)"
-    r"|cannot lock ref|not a git repository: |did not send all necessary|unresolved delta|packfile|packed-refs"
+    r"corrupt|inflate|object file .* is empty|bad (object|config|tree)|unable to (read|unpack|update local)"
+    r"|cannot lock ref|not a git repository: |did not send all necessary|unresolved delta"
+    r"|packfile|packed-refs"
 )
+
+
+def _shows_damage(failure: GitFailed) -> bool:
+    """A broken server is no reason to give up the commits that we have."""
+    return _DAMAGE.search(str(failure)) is not None and not re.search(r"remote( side|:)", str(failure))
 
 
 class Mirror:
@@ -49,7 +55,13 @@ class Mirror:
                 began = time.monotonic()
                 try:
                     return await operation()
+                except PermanentError:
+                    # What it found missing may only have been dropped under it.
+                    if self._discarded_at < began:
+                        raise
                 except GitFailed as failure:
+                    if "No space left" in str(failure):
+                        raise
                     log.warning("dropping a damaged Git mirror", repository=self.url, cause=str(failure))
                     await self._discard(unless_done_since=began)
                 return await operation()
@@ -92,7 +104,7 @@ class Mirror:
         try:
             return (await self.git("rev-parse", "--quiet", "--verify", f"{object_id}^{{commit}}")).strip()
         except GitFailed as failure:
-            if _DAMAGE.search(str(failure)):
+            if _shows_damage(failure):
                 raise
             return None
 
@@ -125,13 +137,16 @@ class Mirror:
         except TemporaryError as error:
             raise TemporaryError(f"repository {self.url}: {error}") from None
         except GitFailed as failure:
-            if _DAMAGE.search(str(failure)):
+            if _shows_damage(failure):
                 raise
             raise explain_failure(self.url, str(failure)) from None
 
     async def _discard(self, unless_done_since: float) -> None:
         async with self._fetching, locked(self._folder / "writing"):
             if self._discarded_at < unless_done_since:
-                with contextlib.suppress(FileNotFoundError):
-                    await asyncio.to_thread(shutil.rmtree, self._repository)
                 self._discarded_at = time.monotonic()
+                discarded = self._folder / "discarded.git"
+                shutil.rmtree(discarded, ignore_errors=True)
+                with contextlib.suppress(FileNotFoundError):
+                    self._repository.rename(discarded)
+                await asyncio.to_thread(shutil.rmtree, discarded, ignore_errors=True)

@@ -30,7 +30,7 @@ async def check_signature(mirror: Mirror, commit: str, signers: Signers) -> None
             await _import_keys(signers.gpg_keys_file, home)
         verdict = await mirror.git(
             *("-c", f"gpg.ssh.allowedSignersFile={ssh_keys}", "-c", f"gpg.x509.program={os.devnull}"),
-            *("show", "--no-patch", "--format=%G? %GT %GS", commit),
+            *("show", "--no-patch", "--format=%G?", commit),
             env={**WITHOUT_USER_CONFIGURATION, "GNUPGHOME": home},
         )
     if not verdict.startswith("G"):

@@ -78,7 +78,11 @@ def _references(schema: Any) -> Iterator[str]:
         for key, value in schema.items():
             if not isinstance(value, str):
                 yield from _references(value)
-            elif (key == "$schema" and not _KNOWN_DIALECT.fullmatch(value)) or (
-                key in ("$ref", "$dynamicRef", "$recursiveRef") and not value.startswith("#")
-            ):
+            elif _leads_outside(key, value):
                 yield value
+
+
+def _leads_outside(keyword: str, target: str) -> bool:
+    if keyword == "$schema":
+        return not _KNOWN_DIALECT.fullmatch(target)
+    return keyword in ("$ref", "$dynamicRef", "$recursiveRef") and not target.startswith("#")

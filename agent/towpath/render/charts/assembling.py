@@ -81,9 +81,7 @@ async def _fetch(
     if not repo:
         raise InputError(f"{chart}: dependency {name} names no repository, and is not in charts/")
     if repo.startswith(("@", "alias:")):
-        raise InputError(
-            f"{chart}: dependency {name}: {repo} is a name that only its author's Helm knows; give the URL"
-        )
+        raise InputError(f"{chart}: dependency {name}: {repo} is a name on somebody's machine; give the URL")
     locked = [
         entry["version"]
         for entry in _dependencies(files, chart, "Chart.lock", "requirements.lock")
@@ -114,7 +112,7 @@ def _dependencies(files: ChartFiles, chart: RepoPath, *names: str) -> list[dict[
 
 
 def _satisfies(version: str, constraint: str) -> bool:
-    """Helm's ranges are npm's with looser punctuation. One that we cannot read leaves the lock the last word."""
+    """Helm's ranges are npm's with looser punctuation. If we cannot read one, the lock decides."""
     strict = re.sub(r"(?<=[<>=~^])\s+|\bv(?=\d)", "", " ".join(constraint.replace(",", " ").split()))
     try:
         return semantic_version.Version.coerce(version.removeprefix("v")) in semantic_version.NpmSpec(strict)

@@ -33,7 +33,7 @@ async def locked_chart(job: Job, repo: str, name: str, wanted: str | None) -> by
         archive = await _pull(job, repo, name, version or wanted)
         if digest and digest_of(archive) != digest:
             raise PermanentError(
-                f"chart {name} {version} in {repo}: has changed since this release locked it; make a new release"
+                f"chart {name} {version} in {repo}: has changed since it was locked; make a new release"
             )
         await remember(job, archive)
     version = version or str(description(unpack(archive, name), "Chart.yaml", name).get("version"))
@@ -48,12 +48,9 @@ async def _pull(job: Job, repo: str, name: str, version: str | None) -> bytes:
         chart = [*_registry_flags(job, repo, name), f"{repo}/{name}"]
     else:
         chart = [f"{await _add_repository(job, repo, name, what)}/{name}"]
-    folder = Path(tempfile.mkdtemp(dir=job.scratch))
+    folder = Path(tempfile.mkdtemp(dir=job.workspace))
     await _helm(job, what, "pull", f"--destination={folder}", f"--version={version or ''}", *chart)
-    archive = next(folder.iterdir())
-    content = archive.read_bytes()
-    archive.unlink()
-    return content
+    return next(folder.iterdir()).read_bytes()
 
 
 async def _add_repository(job: Job, repo: str, name: str, what: str) -> str:
@@ -90,7 +87,7 @@ async def _helm(job: Job, what: str, *arguments: str, stdin: bytes = b"") -> Non
     finished = await run_helm(job, *arguments, stdin=stdin)
     if finished.code:
         cause = safe_message(job, finished.stderr.rpartition("Error: ")[2])
-        if re.search(r"\b40[13]\b|credential|certificate", cause):
+        if re.search(r"\b40[13]\b|credential not found|x509", cause):
             raise PermanentError(f"{what}: {cause}; see `render.logins`")
         if UNREACHABLE.search(cause):
             raise TemporaryError(f"{what}: {cause}")

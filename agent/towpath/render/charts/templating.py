@@ -15,9 +15,11 @@ from towpath.render.job import Job
 from towpath.render.leaks import safe_message
 from towpath.render.manifests import manifests_in
 
+SKIP_SCHEMA = "--skip-schema-validation"
+
 _SOURCE_COMMENT = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
 _FILE_ANNOTATION = "postrenderer.helm.sh/postrender-filename"
-_KIND_NOT_SERVED = "unable to build kubernetes objects from release manifest"
+_CHECK_FAILED = re.compile(r"unable to build kubernetes objects|could not get information about the resource")
 
 
 async def template(
@@ -30,7 +32,7 @@ async def template(
     arguments += [*integer_flags(request.values), *await _cluster_flags(job), "--", release, str(chart)]
     finished = await run_helm(job, "template", *arguments, stdin=write_yaml(values))
     withheld = b""
-    if finished.code and _KIND_NOT_SERVED in finished.stderr:
+    if finished.code and _CHECK_FAILED.search(finished.stderr):
         # Helm gives up on a kind that the cluster does not serve yet, as when its CRD is in this very chart.
         # A post-renderer sees the objects before that check, and keeps them from it.
         kept = job.scratch / "withheld.yaml"

@@ -8,6 +8,7 @@ from typing import Any
 from towpath.model.errors import InputError
 from towpath.model.interpolation import merge_values
 from towpath.model.scalars import kubernetes_scalar
+from towpath.model.yaml_text import decode_text
 from towpath.render.job import Job
 from towpath.render.repository import RepoPath
 from towpath.render.sops import read_plaintext
@@ -15,6 +16,7 @@ from towpath.render.versions import read_keeping_versions
 
 # Helm reads every number in a file as a float, and prints floats from here on like 7.31245e+06.
 _FIRST_GARBLED_INTEGER = 1_000_000
+_NO_BREAK_SPACE = re.compile(r"^ *([-\w.]+:|-)?\xa0", re.MULTILINE)
 _VERSION_KEY = re.compile(
     r"(^|[-_.])(?i:tag|version|revision|commit|sha)s?$|(Tag|Version|Revision|Commit|Sha|SHA)s?$"
 )
@@ -27,9 +29,14 @@ class Layer:
 
 
 async def read_layers(job: Job, *, chart_is_here: bool) -> list[Layer]:
-    layers = []
+    layers: list[Layer] = []
     for file in [*_by_convention(job), *job.listed_values_files()]:
-        values = parse_values(await read_plaintext(job, file), str(file))
+        content = await read_plaintext(job, file)
+        values = parse_values(content, str(file))
+        if _NO_BREAK_SPACE.search(decode_text(content, str(file))):
+            job.notes.append(
+                f"{file}: has a no-break space where YAML needs a plain one, so a key may be lost"
+            )
         encrypted = str(file) in job.decrypted
         job.files.append(str(file))
         # Helm reads a chart's own defaults itself, and treats a null in them differently.

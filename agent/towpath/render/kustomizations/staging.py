@@ -37,8 +37,10 @@ _FILES = (
     "patchesjson6902.path",
     "replacements.path",
 )
-_PLUGIN_FILES = ("path", "paths", "replacements.path", "targetfilepath")
+_PLUGIN_FILES = ("path", "replacements.path", "targetfilepath")
 _HELM_FIELDS = ("helmcharts", "helmchartinflationgenerator")
+_HARMLESS_PLUGIN = re.compile(r"\w+Transformer|(ConfigMap|Secret|IAMPolicy)Generator")
+_ELSEWHERE = "(root)"
 _KIND = re.compile(r"""\bkind"?: "?(\w+)""")
 
 
@@ -56,7 +58,7 @@ class Stage:
         self._origins: dict[Path, str] = {}
         self._done: set[RepoPath] = set()
         self._trail: list[RepoPath] = []
-        self.files: list[Path] = []
+        self.files: dict[str, Path] = {}
         self.encrypted_kinds: set[str] = set()
 
     def unstaged(self, message: str) -> str:
@@ -96,7 +98,8 @@ class Stage:
         for fields, add in (
             (_FOLDER_OR_FILE, self._add_resource),
             (_PLUGINS, self._add_plugins),
-            ((*_FILES, "patchesstrategicmerge"), self._add_file_unless_inline),
+            (_FILES, self._add_file),
+            (("patchesstrategicmerge",), self._add_patch),
         ):
             for field in fields:
                 await _rewrite(kustomization, field, functools.partial(add, folder))
@@ -118,32 +121,38 @@ class Stage:
         base = await check_out(self._job, reference) if is_remote(reference) else folder / reference
         return _from(self._place(folder), await self.add_folder(base))
 
-    async def _add_file_unless_inline(self, folder: RepoPath, entry: str) -> str:
-        if "\n" in entry or entry.lstrip().startswith("{"):
-            # Kustomize takes for a path whatever it cannot parse, and a line break is in no URL.
-            return f"{entry}\n"
+    async def _add_patch(self, folder: RepoPath, entry: str) -> str:
+        """An inline one becomes a file, because Kustomize takes for a path whatever it cannot parse."""
+        if _is_inline(entry):
+            return self._add_content(folder, "patch", entry.encode())
         return await self._add_file(folder, entry)
 
     async def _add_file(
         self, folder: RepoPath, reference: str, *, decrypt: bool = True, verbatim: bool = False
     ) -> str:
         if is_web_address(reference):
-            content = await locked_file(self._job, reference)
-            place = self._place(folder) / f"download-{content_hash(content)[:16]}"
-        else:
-            file = folder / reference
-            content = await read_plaintext(self._job, file) if decrypt else file.read()
-            place = self._place(file)
-            if str(file) in self._job.decrypted:
-                self.encrypted_kinds.update(_KIND.findall(content.decode(errors="replace")))
+            return self._add_content(folder, "download", await locked_file(self._job, reference))
+        file = folder / reference
+        content = await read_plaintext(self._job, file) if decrypt else file.read()
+        if str(file) in self._job.decrypted:
+            self.encrypted_kinds.update(_KIND.findall(content.decode(errors="replace")))
+        # Kustomize's own rule, no file from above the kustomization, stays on as a second fence.
+        inside = file.path.is_relative_to(folder.path)
+        place = self._place(file) if inside else self._place(folder) / _ELSEWHERE / file.relative
         self._write(place, content if verbatim else as_utf8(content))
+        self.files[str(file)] = place
         return _from(self._place(folder), place)
+
+    def _add_content(self, folder: RepoPath, what: str, content: bytes) -> str:
+        name = f"{what}-{content_hash(content)[:16]}"
+        self._write(self._place(folder) / name, content)
+        return f"./{name}"
 
     async def _add_plugins(self, folder: RepoPath, entry: str) -> str:
         plugins = await self._read_plugins(folder, entry, depth=0)
         for plugin in plugins:
-            kind = plugin.get("kind") if isinstance(plugin, dict) else None
-            if not kind or plugin.get("apiVersion") != "builtin" or kind == "HelmChartInflationGenerator":
+            kind = str(plugin.get("kind")) if isinstance(plugin, dict) else "without a kind"
+            if not _HARMLESS_PLUGIN.fullmatch(kind) or plugin.get("apiVersion") != "builtin":
                 advice = (
                     "list the encrypted files under `resources`" if kind == "ksops" else "commit its output"
                 )
@@ -151,15 +160,13 @@ class Stage:
                     f"{folder}: the plugin {kind} would run a program, which is refused; {advice}"
                 )
             for field in _PLUGIN_FILES:
-                await _rewrite(plugin, field, functools.partial(self._add_file_unless_inline, folder))
+                await _rewrite(plugin, field, functools.partial(self._add_file, folder))
+            await _rewrite(plugin, "paths", functools.partial(self._add_patch, folder))
             await self._rewrite_generator(folder, plugin, "", secret=kind == "SecretGenerator")
-        content = b"\n---\n".join(map(write_yaml, plugins))
-        place = self._place(folder) / f"plugins-{content_hash(content)[:16]}.yaml"
-        self._write(place, content)
-        return _from(self._place(folder), place)
+        return self._add_content(folder, "plugins", b"\n---\n".join(map(write_yaml, plugins)))
 
     async def _read_plugins(self, folder: RepoPath, entry: str, depth: int) -> list[Any]:
-        if "\n" in entry or entry.lstrip().startswith("{"):
+        if _is_inline(entry):
             return [document.data for document in read_yaml(entry.encode(), f"{folder}: inline plugin")]
         if is_remote_file(entry):
             return [document.data for document in read_yaml(await locked_file(self._job, entry), entry)]
@@ -187,7 +194,10 @@ class Stage:
     def _write(self, place: Path, content: bytes) -> None:
         place.parent.mkdir(parents=True, exist_ok=True)
         place.write_bytes(content)
-        self.files.append(place)
+
+
+def _is_inline(entry: str) -> bool:
+    return "\n" in entry or entry.lstrip().startswith("{")
 
 
 def _from(folder: Path, place: Path) -> str:
@@ -201,6 +211,8 @@ async def _rewrite(data: Any, field: str, change: Rewrite) -> Any:
         data[:] = [await _rewrite(item, field, change) for item in data]
     elif isinstance(data, dict) and field:
         head, _, rest = field.partition(".")
+        if "<<" in data:
+            raise InputError("a kustomization or plugin has a quoted key <<, which could hide a path")
         for key in data:
             if key.casefold() == head:
                 data[key] = await _rewrite(data[key], rest, change)

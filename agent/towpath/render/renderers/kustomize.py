@@ -3,7 +3,11 @@
 import asyncio
 import contextlib
 import json
+import os
+import re
+from collections.abc import Iterator
 
+from towpath.model.base import KubeObject
 from towpath.model.errors import InputError
 from towpath.model.manifest import Manifest
 from towpath.model.yaml_text import read_yaml
@@ -11,6 +15,8 @@ from towpath.render.job import Job
 from towpath.render.kustomizations.staging import Stage, kustomization_in
 from towpath.render.leaks import safe_message
 from towpath.render.manifests import manifests_in
+
+_DUPLICATE = re.compile(r"already registered id: (\w+)\.[^/]*/(\S+)\.[^.\s]+")
 
 
 def evidence(job: Job) -> str | None:
@@ -23,14 +29,9 @@ async def render(job: Job) -> list[Manifest]:
     stage = Stage(job)
     folder = await stage.add_folder(job.path)
     place = str(kustomization_in(job.path))
-    # Its own limit on paths is not needed: the stage holds no links and no path that leads out of it.
-    built = await job.run(
-        "kustomize", "build", "--load-restrictor=LoadRestrictionsNone", folder, env={"PATH": ""}
-    )
+    built = await job.run("kustomize", "build", folder, env=dict.fromkeys(os.environ))
     if built.code:
-        await asyncio.to_thread(_learn_secrets, job, stage)
-        cause = "\n".join(line for line in built.stderr.splitlines() if not line.startswith("# Warning"))
-        raise InputError(f"{place}: kustomize: {safe_message(job, stage.unstaged(cause))}")
+        raise InputError(f"{place}: kustomize: {await asyncio.to_thread(_explain, job, stage, built.stderr)}")
     documents = await asyncio.to_thread(read_yaml, built.stdout, f"the output of {place}")
     manifests = [manifest for document in documents for manifest in manifests_in(document.data, place)]
     if job.decrypted:
@@ -46,10 +47,24 @@ def _mark_encrypted(job: Job, stage: Stage, manifests: list[Manifest]) -> None:
         manifest.encrypted = holds_secret or manifest.object["kind"] in stage.encrypted_kinds
 
 
-def _learn_secrets(job: Job, stage: Stage) -> None:
-    """Kustomize's errors print whole objects."""
-    for file in stage.files:
+def _explain(job: Job, stage: Stage, output: str) -> str:
+    twice = _DUPLICATE.search(output)
+    declaring = []
+    for file, data in _staged_objects(stage):
+        # Kustomize's errors print whole objects.
+        job.request.redactor.add_if_secret(data)
+        match data:
+            case {"kind": kind, "metadata": {"name": name}} if twice and twice.groups() == (kind, name):
+                declaring.append(file)
+    if twice and len(declaring) > 1:
+        return f"{twice[1]}/{twice[2]} is declared more than once: see {' and '.join(declaring)}"
+    cause = "\n".join(line for line in output.splitlines() if not line.startswith("# Warning"))
+    return safe_message(job, stage.unstaged(cause))
+
+
+def _staged_objects(stage: Stage) -> Iterator[tuple[str, KubeObject]]:
+    for file, place in stage.files.items():
         with contextlib.suppress(InputError):
-            for document in read_yaml(file.read_bytes(), file.name):
+            for document in read_yaml(place.read_bytes(), file):
                 if isinstance(document.data, dict):
-                    job.request.redactor.add_if_secret(document.data)
+                    yield document.place(), document.data

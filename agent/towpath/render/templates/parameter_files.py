@@ -9,7 +9,8 @@ from towpath.render.repository import RepoPath
 from towpath.render.sops import read_plaintext
 
 _ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][\w.-]*)\s*[=:]\s*(.*)")
-_QUOTED = re.compile(r"""(?:"((?:\\.|[^\\])*?)"|'(.*?)')\s*(#.*)?""")
+_BEFORE_COMMENT = re.compile(r"""(?:[^#"']|"(?:\\.|[^"\\])*"|'[^']*'|["'].*)*""")
+_ESCAPES = {"n": "\n", "r": "\r"}
 
 
 def files_for(job: Job, template: RepoPath) -> list[RepoPath]:
@@ -28,7 +29,8 @@ def files_for(job: Job, template: RepoPath) -> list[RepoPath]:
         for folder in present
         if file in folder
     ]
-    return [*dict.fromkeys(found), *job.listed_values_files()]
+    # `<app>-<environment>.env` is often `<namespace>.env` too, and then counts as the latter.
+    return [*sorted(set(found), key=found[::-1].index, reverse=True), *job.listed_values_files()]
 
 
 def note_unread_files(job: Job) -> None:
@@ -50,10 +52,13 @@ async def read_parameters(job: Job, file: RepoPath) -> dict[str, str]:
             "`sops encrypt --input-type dotenv --output-type dotenv`"
         )
     job.files.append(str(file))
-    return parse_parameters(decode_text(content, str(file)), str(file))
+    parameters = _parse(decode_text(content, str(file)), str(file))
+    if str(file) in job.decrypted:
+        job.request.redactor.add(parameters)
+    return parameters
 
 
-def parse_parameters(text: str, file: str) -> dict[str, str]:
+def _parse(text: str, file: str) -> dict[str, str]:
     parameters = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if not line.strip() or line.lstrip().startswith("#"):
@@ -65,8 +70,7 @@ def parse_parameters(text: str, file: str) -> dict[str, str]:
 
 
 def _value(text: str) -> str:
-    if not (quoted := _QUOTED.fullmatch(text)):
-        return text.partition("#")[0].strip()
-    if quoted[1] is None:
-        return quoted[2]
-    return quoted[1].replace('\\"', '"').replace("\\n", "\n")
+    written = _BEFORE_COMMENT.findall(text)[0].strip()
+    if len(written) < 2 or written[0] != written[-1] or written[0] not in "\"'":
+        return str(written)
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), written[1:-1])
