@@ -1,12 +1,13 @@
 """Takes over the fields of the tool that deployed an object before, so that those we do not declare go."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from towpath.kube import marks
 from towpath.kube.client import JSON, MERGE
 from towpath.kube.declaring import Declared
 from towpath.kube.identity import NAMESPACE
-from towpath.kube.managed_fields import entries_of, fields_of, without
+from towpath.kube.managed_fields import FieldSet, entries_of, fields_of, without
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 
@@ -40,11 +41,21 @@ def predecessors(site: Site, item: Declared, live: KubeObject) -> list[dict[str,
     ]
 
 
-async def inherit_fields(site: Site, item: Declared, live: KubeObject) -> KubeObject:
-    if not (earlier := predecessors(site, item, live)):
+async def inherit_fields(
+    site: Site, item: Declared, live: KubeObject, also: Sequence[FieldSet] = ()
+) -> KubeObject:
+    """Makes them ours, so that the next apply removes those that it does not set."""
+    earlier = predecessors(site, item, live) if site.owner not in marks.owners_of(live) else []
+    if not earlier and not also:
         return live
     merged = [e for e in entries_of(live) if e in earlier or e.get("manager") == site.manager]
-    ours = merged[0] | {"manager": site.manager, "operation": "Apply", "fieldsV1": fields_of(merged)}
+    ours = {
+        "manager": site.manager,
+        "operation": "Apply",
+        "apiVersion": merged[0]["apiVersion"] if merged else live["apiVersion"],
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields_of([*merged, *({"fieldsV1": fields} for fields in also)]),
+    }
     metadata = {
         "managedFields": [ours, *(entry for entry in entries_of(live) if entry not in merged)],
         "resourceVersion": live["metadata"]["resourceVersion"],

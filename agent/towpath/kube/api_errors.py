@@ -5,6 +5,8 @@ from typing import Any
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 
 _LONGEST = 20_000
+# The server reports unknown fields, values of the wrong shape and oversized objects as internal errors.
+_BAD_OBJECT = ("failed to create typed", "unable to convert unstructured object", "request is too large")
 
 
 class Rejected(PermanentError):
@@ -40,8 +42,7 @@ def error_for(code: int, status: dict[str, Any]) -> TowpathError:
     message = str(status.get("message") or f"the API server answered {code}")[:_LONGEST]
     reason = str(status.get("reason", ""))
     rejected = Rejected(message, code, reason, status.get("details"))
-    # Server-side apply reports unknown and mistyped fields as an internal error.
-    if rejected.is_by_policy or "failed to create typed" in message or "request is too large" in message:
+    if rejected.is_by_policy or any(sign in message for sign in _BAD_OBJECT):
         return rejected
     if "failed calling webhook" in message:
         return WebhookDown(message)

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 from towpath.kube import marks
 from towpath.kube.adoption import inherit_fields, predecessors, preview_inheritance
@@ -10,9 +11,10 @@ from towpath.kube.api_errors import Outdated, Rejected
 from towpath.kube.client import APPLY, JSON, MERGE
 from towpath.kube.declaring import Declared
 from towpath.kube.diffing import differences
+from towpath.kube.health.reading import field, text
 from towpath.kube.identity import HOLDS_DATA, NAMESPACE, ObjectKey
 from towpath.kube.inventory import Ledger
-from towpath.kube.managed_fields import entries_of, fingerprint
+from towpath.kube.managed_fields import entries_of, field_set_at, fingerprint
 from towpath.kube.ownership import Claim, Ownership
 from towpath.kube.site import Site
 from towpath.kube.yielding import Yielding
@@ -23,6 +25,7 @@ from towpath.model.status import Effect
 from towpath.runtime.retry import backoff
 
 _REREADS = 8
+_DELETION_SECONDS = 20
 _IMMUTABLE = re.compile(
     r"immutable|updates to .* are forbidden|may not change|can ?not (be )?(change|update)"
 )
@@ -35,10 +38,14 @@ class Applied:
     after: KubeObject
     proof: str = ""
     note: str = ""
+    yields: bool = False
+    """Some declared field was left as others have set it."""
 
 
 class BeingDeleted(TemporaryError):
-    pass
+    def __init__(self, live: KubeObject) -> None:
+        finalizers = ", ".join(live["metadata"].get("finalizers") or [])
+        super().__init__("it is being deleted" + (f", and waits for {finalizers}" if finalizers else ""))
 
 
 class Applier:
@@ -103,13 +110,15 @@ class Applier:
         uid = live["metadata"].get("uid")
         await self._site.client.delete(item.path, {"metadata": {"uid": uid}})
         delays = backoff(first=0.05, longest=2)
+        give_up = time.monotonic() + _DELETION_SECONDS
         while (left := await self._site.client.get(item.path)) and left["metadata"].get("uid") == uid:
+            if time.monotonic() > give_up:
+                raise BeingDeleted(left)
             await asyncio.sleep(next(delays))
 
     async def _converge(self, item: Declared, live: KubeObject | None, dry_run: bool) -> Applied:
         if live and live["metadata"].get("deletionTimestamp"):
-            waiting_for = ", ".join(live["metadata"].get("finalizers") or ["its content"])
-            raise BeingDeleted(f"it is being deleted, and waits for {waiting_for}")
+            raise BeingDeleted(live)
         claim = await self.ownership.claim(item, live)
         if live and marks.is_on(item.body, marks.CREATE_ONLY):
             return await self._only_claim(item, live, claim, dry_run)
@@ -119,24 +128,29 @@ class Applier:
         if live and proof and (entry := self._ledger.entries.get(item.key)) and entry.proof == proof:
             return Applied("unchanged", live, live, proof)
 
-        body = self._marked(
-            item, await self._yielding.body_for(item, live), claim, current if is_same else {}
-        )
+        wanted = await self._yielding.body_for(item, live)
+        yields = wanted != item.body
+        body = self._marked(item, wanted, claim, current if is_same else {})
         if live is None:
             return self._applied("created", None, await self._apply(item, body, None, dry_run), claim)
         try:
-            if is_same:
-                foreseen = await self._apply(item, body, live, dry_run=True)
-                if not differences(live, foreseen):
-                    is_proven = fingerprint(foreseen, self._site.manager) == proof
-                    return Applied("unchanged", live, live, proof if is_proven else "")
-                if dry_run:
-                    return self._applied("changed", live, foreseen, claim)
-            return await self._update(item, body, live, claim, dry_run)
+            write = self._restore if is_same else self._update
+            return replace(await write(item, body, live, claim, dry_run), yields=yields)
         except Rejected as error:
             if error.code != 422 or error.is_by_policy:
                 raise
-            return await self._after_invalid_update(item, body, live, claim, error, dry_run)
+            applied = await self._after_invalid_update(item, body, live, claim, error, dry_run)
+            return replace(applied, yields=yields)
+
+    async def _restore(
+        self, item: Declared, body: KubeObject, live: KubeObject, claim: Claim, dry_run: bool
+    ) -> Applied:
+        """For an object that was applied with this content before, and that someone may have changed."""
+        foreseen = self._applied("changed", live, await self._apply(item, body, live, dry_run=True), claim)
+        if not differences(live, foreseen.after):
+            is_proven = foreseen.proof == fingerprint(live, self._site.manager)
+            return Applied("unchanged", live, live, foreseen.proof if is_proven else "")
+        return foreseen if dry_run else await self._update(item, body, live, claim, dry_run)
 
     async def _update(
         self, item: Declared, body: KubeObject, live: KubeObject, claim: Claim, dry_run: bool
@@ -157,17 +171,22 @@ class Applier:
     ) -> Applied:
         # Nothing is deleted for the sake of an object that the server would not take either.
         await self.check_as_new(item)
-        if (
-            dry_run
-            and claim.is_new
-            and predecessors(self._site, item, live)
-            and not _IMMUTABLE.search(str(error))
-        ):
-            note = (
-                "checked as a new object: it clashes with fields of its earlier tool, which will be removed"
-            )
-            return Applied("adopted", None, body, note=note)
-        fields = ", ".join(sorted({c.get("field", "") for c in error.details.get("causes") or []} - {""}))
+        named = sorted({text(cause, "field") for cause in error.details.get("causes") or []} - {""})
+        if not _IMMUTABLE.search(str(error)):
+            # Such as the default `rollingUpdate`, which nobody owns and which forbids the strategy Recreate.
+            leftovers = [
+                field_set_at(live, path)
+                for path in (name.split(".") for name in named)
+                if field(live, *path) is not None and field(body, *path) is None
+            ]
+            effect: Effect = "adopted" if claim.is_new else "changed"
+            if dry_run and (leftovers or (claim.is_new and predecessors(self._site, item, live))):
+                note = "checked as a new object, because fields that it no longer declares are in the way"
+                return Applied(effect, _declared_part(live, body), body, note=note)
+            if leftovers:
+                cleared = await inherit_fields(self._site, item, live, leftovers)
+                return self._applied(effect, live, await self._apply(item, body, cleared, dry_run), claim)
+        fields = ", ".join(named)
         if item.key.type in HOLDS_DATA:
             raise PermanentError(f"{error}; a {item.key.kind} is never recreated, since that would lose data")
         if not marks.is_on(item.body, marks.RECREATE):
@@ -182,7 +201,7 @@ class Applier:
         return Applied("recreated", live, after, fingerprint(after, self._site.manager), note)
 
     async def _only_claim(self, item: Declared, live: KubeObject, claim: Claim, dry_run: bool) -> Applied:
-        if not claim.is_new:
+        if not claim.is_new and marks.APP in marks.labels(live):
             return Applied("unchanged", live, live, note="create-only")
         metadata = self._marked(item, {"metadata": {}}, claim, {})["metadata"]
         patch = {"metadata": metadata | {"resourceVersion": live["metadata"]["resourceVersion"]}}

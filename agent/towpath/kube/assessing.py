@@ -66,7 +66,7 @@ class Assessor:
             for part in ("initContainerStatuses", "containerStatuses")
             for container in mappings(pod, "status", part)
         )
-        return restarts > self._first_restarts.setdefault(pod["metadata"]["uid"], restarts)
+        return not restarts or restarts > self._first_restarts.setdefault(pod["metadata"]["uid"], restarts)
 
     async def _unless_waiting_for_a_pod(self, claim: KubeObject, verdict: Verdict) -> Verdict:
         """A workload that mounts the claim is waited for in its own right."""

@@ -16,7 +16,7 @@ from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMe
 
 from towpath.model.errors import InputError, TemporaryError
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60
 _PLUGIN_SECONDS = 60
 
@@ -61,13 +61,15 @@ class Login:
 class Credentials:
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         self._context = context
-        self._in_pod = not kubeconfig and not context and _POD_NAMESPACE.exists()
+        self._in_pod = not kubeconfig and not context and (POD_ACCOUNT / "token").exists()
         self._files = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
         self._lock = asyncio.Lock()
         self._current: tuple[Login, ssl.SSLContext] | None = None
         self._good_until = 0.0
         self.namespace: str | None = (
-            _POD_NAMESPACE.read_text().strip() if self._in_pod else self._read()[1].get("namespace")
+            (POD_ACCOUNT / "namespace").read_text().strip()
+            if self._in_pod
+            else self._read()[1].get("namespace")
         )
 
     async def current(self) -> tuple[Login, ssl.SSLContext]:
@@ -91,7 +93,11 @@ class Credentials:
         good_until = time.time() + _REREAD_SECONDS
         user: dict[str, Any] = {}
         if self._in_pod:
-            load_incluster_config(loaded, try_refresh_token=False)
+            files = {
+                "token_filename": str(POD_ACCOUNT / "token"),
+                "cert_filename": str(POD_ACCOUNT / "ca.crt"),
+            }
+            load_incluster_config(loaded, try_refresh_token=False, **files)
         else:
             loader, _, user = self._read()
             await loader.load_and_set(loaded)

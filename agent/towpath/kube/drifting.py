@@ -12,6 +12,7 @@ from towpath.kube.declaring import Declared
 from towpath.kube.diffing import differences, settable_part
 from towpath.kube.inventory import Ledger
 from towpath.kube.managed_fields import fingerprint, overruled
+from towpath.kube.ownership import may_share
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.sight import Sight
 from towpath.kube.site import Site
@@ -98,7 +99,7 @@ class DriftGuard:
             return False
         owners = marks.owners_of(live)
         if owners and self._site.owner not in owners:
-            return False
+            return may_share(one.item.key, self._site.owner, owners[0])
         # Another of its targets, or a rollout that was cut short, has rightly put other content there.
         content = marks.annotations(live).get(marks.CONTENT, one.item.content)
         is_ours_alone = len(owners) < 2 and self._ledger.inventory.succeeded

@@ -46,12 +46,12 @@ class HookRunner:
             try:
                 await self._run_one(item, event)
             except Refused as failure:
-                await self._clean_up([item], "hook-failed")
-                await self._clean_up(hooks[:position], "hook-succeeded")
+                await self._clean_up([item], event, "hook-failed")
+                await self._clean_up(hooks[:position], event, "hook-succeeded")
                 raise Refused(
                     *(p.model_copy(update={"subject": f"{event} hook {p.subject}"}) for p in failure.problems)
                 ) from None
-        await self._clean_up(hooks, "hook-succeeded")
+        await self._clean_up(hooks, event, "hook-succeeded")
 
     async def _run_one(self, item: Declared, event: str) -> None:
         subject = self._site.subject(item.key)
@@ -68,11 +68,10 @@ class HookRunner:
         await self._ledger.mark_done(f"{deed} ended")
 
     async def _start(self, item: Declared, event: str, deed: str) -> KubeObject:
-        run = f"{self._ledger.inventory.promotion}/{event}"
         try:
             async with self._site.lock(item.key):
                 live = await self._site.client.get(item.path)
-                if live and marks.annotations(live).get(marks.RUN) == run and self._is_ours(live):
+                if live and self._is_of_this_run(live, event):
                     return live
                 if f"{deed} began" in self._ledger.inventory.done:
                     raise Refused(
@@ -81,7 +80,7 @@ class HookRunner:
                             message="was deleted before it was seen to end",
                         )
                     )
-                live = await self._applier.create_anew(item, live, run)
+                live = await self._applier.create_anew(item, live, self._run_id(event))
         except Refused:
             raise
         except PermanentError as error:
@@ -91,15 +90,19 @@ class HookRunner:
         await self._ledger.mark_done(f"{deed} began")
         return live
 
-    async def _clean_up(self, hooks: list[Declared], policy: str) -> None:
+    async def _clean_up(self, hooks: list[Declared], event: str, policy: str) -> None:
         for item in reversed(hooks):
             if item.hook and policy in item.hook.delete_policies and item.key.type not in HOLDS_DATA:
                 live = await self._site.client.get(item.path)
-                if live and marks.RUN in marks.annotations(live) and self._is_ours(live):
+                if live and self._is_of_this_run(live, event):
                     await self._applier.delete_and_wait(item, live)
 
-    def _is_ours(self, live: KubeObject) -> bool:
-        return self._site.owner in marks.owners_of(live)
+    def _run_id(self, event: str) -> str:
+        return f"{self._ledger.inventory.promotion}/{event}"
+
+    def _is_of_this_run(self, live: KubeObject, event: str) -> bool:
+        is_ours = self._site.owner in marks.owners_of(live)
+        return is_ours and marks.annotations(live).get(marks.RUN) == self._run_id(event)
 
 
 def _judge_hook(live: KubeObject) -> Verdict:

@@ -131,8 +131,10 @@ class Ledger:
         stored = StoredRender(
             seal=self._seal(content), version=delivery.version, render=delivery.render, chunks=0
         )
-        stored.chunks = await self._shelf.put_large(stored.name, content)
         earlier = self.inventory.renders
+        if earlier and (self.inventory.promotion, earlier[-1].seal) == (promotion, stored.seal):
+            return
+        stored.chunks = await self._shelf.put_large(stored.name, content)
         stored.succeeded = any(other.succeeded for other in earlier if other.seal == stored.seal)
         renders = [*(other for other in earlier if other.seal != stored.seal), stored]
         # However many releases fail, the last good one and the one to roll back to from there stay.

@@ -21,6 +21,18 @@ def fields_of(entries: Iterable[dict[str, Any]]) -> FieldSet:
     return reduce(_union, (entry.get("fieldsV1") or {} for entry in entries), {})
 
 
+def field_set_at(kube_object: KubeObject, path: list[str]) -> FieldSet:
+    """The field at this path, with all that it holds."""
+
+    def tree(node: Any, rest: list[str]) -> FieldSet:
+        if rest:
+            return {f"f:{rest[0]}": tree(node[rest[0]], rest[1:])}
+        parts = node.items() if isinstance(node, dict) else ()
+        return {f"f:{name}": tree(part, []) for name, part in parts} | ({".": {}} if parts else {})
+
+    return tree(kube_object, path)
+
+
 def fingerprint(kube_object: KubeObject, manager: str) -> str:
     """Whoever changes or removes a field takes it from its manager. So while this stays as an apply left it,
     every applied field still has its value. Empty if the manager has no fields."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import structlog
 
@@ -13,7 +13,7 @@ from towpath.kube.delivery import Delivery, Observation, Policy
 from towpath.kube.drifting import DriftGuard, Guarded
 from towpath.kube.health.judging import Judge, Verdict
 from towpath.kube.holds import Holds
-from towpath.kube.identity import JOB, ObjectKey
+from towpath.kube.identity import DEFINITION, JOB, ObjectKey
 from towpath.kube.inventory import Ledger
 from towpath.kube.ordering import wave_of
 from towpath.kube.secrecy import Secrecy
@@ -21,7 +21,7 @@ from towpath.kube.sight import Sight
 from towpath.kube.site import Site
 from towpath.kube.waiting import problem_for
 from towpath.model.errors import TowpathError
-from towpath.model.status import Problem
+from towpath.model.status import Drift, Problem
 from towpath.runtime.retry import backoff
 
 Report = Callable[[Observation], object]
@@ -36,26 +36,41 @@ class Observer:
         self._holds = holds
         self._writing = writing
         self._rollouts = 0
+        self._last: Observation | None = None
+        self._blind_since: float | None = None
         self._wake: Callable[[], object] = lambda: None
 
     def start_over(self) -> None:
         self._rollouts += 1
+        self._last = None
         self._wake()
 
     async def run(self, policy: Policy, report: Report) -> None:
-        delays = backoff(longest=60)
+        self._last = self._blind_since = None
+        delays = backoff()
         while True:
             try:
                 with Sight(self._site) as sight, self._holds.telling(sight.wake):
                     self._wake = sight.wake
                     await self._follow(sight, policy, report)
-                delays = backoff(longest=60)
             except TowpathError as error:
-                log.warning("cannot observe", target=str(self._site.owner), cause=str(error))
+                if self._blind_since is None:
+                    self._blind_since, delays = time.monotonic(), backoff()
+                    log.warning("cannot observe", target=str(self._site.owner), cause=str(error))
+                # When the whole cluster is out of sight, the heartbeat says so. Otherwise nothing else would.
+                grace = self._site.settings.unhealthy_after.total_seconds()
+                if time.monotonic() - self._blind_since >= grace and not self._holds.trouble:
+                    problem = Problem(message=f"its health cannot be seen: {error}")
+                    self._tell(report, Observation(False, [problem], []))
                 await asyncio.sleep(next(delays))
 
+    def _tell(self, report: Report, now: Observation, repaired: Sequence[Drift] = ()) -> None:
+        if repaired or now != self._last:
+            self._last = now
+            report(Observation(now.healthy, now.problems, [*now.drift, *repaired]))
+
     async def _follow(self, sight: Sight, policy: Policy, report: Report) -> None:
-        """Returns after the next rollout."""
+        """Returns when there may be other things to watch."""
         async with self._writing:
             rollouts = self._rollouts
             ledger = await Ledger.load(self._site)
@@ -65,8 +80,9 @@ class Observer:
         guard = DriftGuard(self._site, ledger, sight, secrecy, [] if policy.drift == "ignore" else guarded)
         health = _Health(self._site, ledger, sight, policy, unapplied)
         await health.follow()
-        last = None
         while True:
+            if (error := sight.error) and not self._holds.trouble:
+                raise error
             async with self._writing:
                 if rollouts != self._rollouts:
                     return
@@ -74,11 +90,13 @@ class Observer:
                     repaired = await guard.check(repair=policy.drift == "repair" and await self._is_free())
                     problems = await health.problems()
                     now = Observation(not problems, list(map(secrecy.scrubbed, problems)), guard.standing)
-                    # At first it is not known for how long an object has been progressing.
-                    is_undecided = last is None and not problems and health.due and not repaired
-                    if (repaired or now != last) and not is_undecided:
-                        report(Observation(now.healthy, now.problems, [*now.drift, *repaired]))
-                        last = now
+                    self._blind_since = None
+                    # What is progressing at a first look may have been so for long.
+                    was_healthy = self._last is not None and self._last.healthy
+                    if problems or repaired or was_healthy or not health.due:
+                        self._tell(report, now, repaired)
+                    if any(drift.subject.startswith(DEFINITION[1]) for drift in repaired):
+                        return
             due = min([*guard.due, *health.due], default=None) if sight.in_sync else None
             await sight.next_change(at_most=None if due is None else max(0.05, due - time.monotonic()))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from towpath.kube import marks
-from towpath.kube.declaring import Declared
+from towpath.kube.declaring import Declared, some
 from towpath.kube.identity import NAMESPACE, ObjectKey, Owner
 from towpath.kube.inventory import Ledger
 from towpath.kube.managed_fields import entries_of
@@ -44,21 +44,20 @@ class Ownership:
             return Claim([us], is_new=True)
         listed = marks.owners_of(live)
         if us in listed:
-            return Claim(listed, is_new=False)
+            return Claim(listed, is_new=False, note=_shared_with([other for other in listed if other != us]))
         giver = marks.annotations(item.body).get(marks.TAKE_FROM)
         _refuse_if_synced(live, giver)
         sharers, notes = [], []
         for other in listed:
             if not await self._still_declares(other, item.key):
                 continue
-            if item.key.type == NAMESPACE or (other.app == us.app and not item.resource.namespaced):
+            if may_share(item.key, us, other):
                 sharers.append(other)
-                notes.append(f"shared with {other.in_words()}")
-            elif other.app == giver != us.app:
+            elif giver in _names(other) - _names(us):
                 notes.append(f"taken from {other.in_words()}")
             else:
                 raise PermanentError(_conflict(us, other))
-        return Claim([*sharers, us], is_new=True, note="; ".join(notes))
+        return Claim([*sharers, us], is_new=True, note="; ".join(notes) or _shared_with(sharers))
 
     async def _still_declares(self, other: Owner, key: ObjectKey) -> bool:
         try:
@@ -68,6 +67,18 @@ class Ownership:
         except PermanentError:
             return True
         return _declares(self._ledgers[other], key)
+
+
+def may_share(key: ObjectKey, us: Owner, other: Owner) -> bool:
+    return key.type == NAMESPACE or (key.namespace is None and other.app == us.app)
+
+
+def _names(owner: Owner) -> set[str]:
+    return {owner.app, f"{owner.app}/{owner.environment}"}
+
+
+def _shared_with(others: list[Owner]) -> str:
+    return f"shared with {some([other.in_words() for other in others])}" if others else ""
 
 
 def _declares(ledger: Ledger, key: ObjectKey) -> bool:

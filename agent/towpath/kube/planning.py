@@ -1,6 +1,7 @@
 """Finds out what a rollout would do, by server-side dry runs."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from towpath.kube.api_errors import Rejected, WebhookDown
 from towpath.kube.applying import Applied, Applier, BeingDeleted
@@ -14,6 +15,7 @@ from towpath.kube.ordering import FOUNDATIONS, wave_of
 from towpath.kube.pruning import Pruner
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.shelf import create_target_namespace
+from towpath.kube.sight import Sight
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
@@ -33,16 +35,17 @@ async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
     foundations = [item for item in items if wave_of(item.key) == FOUNDATIONS]
     rest = sorted((item for item in items if item not in foundations), key=lambda item: wave_of(item.key))
     rehearsal.coming = {item.key for item in items if item.key not in rehearsal.live}
-    for group in (foundations, rest):
-        for item, result in await site.each(group, rehearsal.rehearse):
-            if isinstance(result, TowpathError):
-                findings.add_error(secrecy.problem(item, result), result)
-            elif item.hook:
-                findings.changes.append(
-                    item.change("run", note=f"hook: {', '.join(sorted(item.hook.events))}")
-                )
-            else:
-                findings.changes.append(await secrecy.change(item, result))
+    with Sight(site) as sight:
+        # Foundations first, to learn which CRDs change.
+        rehearse = partial(rehearsal.rehearse, sight)
+        results = [*await site.each(foundations, rehearse), *await site.each(rest, rehearse)]
+    for item, result in results:
+        if isinstance(result, TowpathError):
+            findings.add_error(secrecy.problem(item, result), result)
+        elif item.hook:
+            findings.changes.append(item.change("run", note=f"hook: {', '.join(sorted(item.hook.events))}"))
+        else:
+            findings.changes.append(await secrecy.change(item, result))
 
     pruner = Pruner(site, ledger)
     declared = {item.key for item in declarations.items}
@@ -114,8 +117,11 @@ class _Rehearsal:
         await create_target_namespace(self._site, dry_run=True)
         return [f"namespace {own} does not exist and will be created"]
 
-    async def rehearse(self, item: Declared) -> Applied:
+    async def rehearse(self, sight: Sight, item: Declared) -> Applied:
         as_new = Applied("created", None, item.body)
+        if item.served and item.key.namespace not in self._missing_namespaces:
+            # A rollout needs the right to watch, and will find this watch still open.
+            await sight.follow(item.resource, item.key)
         try:
             if item.key.namespace in self._missing_namespaces:
                 self._check_namespace_comes(item)

@@ -192,7 +192,8 @@ class Rollout:
         if item.generated and entry.content and not await self._site.client.get(item.path):
             raise PermanentError("it was deleted before it was seen to end")
         applied = await self._applier.converge(item, seen.get(item.key))
-        entry.content, entry.proof = item.content, applied.proof
+        # The next release may have no reason to yield, although it declares the same object.
+        entry.content, entry.proof = item.content, "" if applied.yields else applied.proof
         sight.note(applied.after)
         self._record(await self._secrecy.change(item, applied))
         return applied

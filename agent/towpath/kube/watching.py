@@ -8,11 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import structlog
+
 from towpath.kube.api_errors import Outdated, Rejected
 from towpath.kube.client import Client
 from towpath.kube.discovery import Resource
 from towpath.model.base import KubeObject
-from towpath.model.errors import TowpathError
+from towpath.model.errors import TemporaryError, TowpathError
 from towpath.runtime.retry import backoff
 
 # A rollout's watches are wanted again a moment later, to follow health and drift.
@@ -88,9 +90,10 @@ class Watch:
                         await asyncio.sleep(next(delays))
             except Outdated:
                 self._decided.clear()
-            except TowpathError as error:
-                # Listing again afterwards also covers a cluster that was restored to an earlier position.
-                self.error = error
+            except Exception as error:
+                # Whatever it is, it must not leave a cache that looks current. Listing again afterwards also
+                # covers a cluster that was restored to an earlier position.
+                self.error = error if isinstance(error, TowpathError) else _unexpected(error)
                 self._decided.set()
                 self._tell_all()
             await asyncio.sleep(next(delays))
@@ -185,6 +188,11 @@ class Watches:
         self._tasks.discard(task)
         if key in self._watches and self._watches[key].task is task:
             del self._watches[key]
+
+
+def _unexpected(error: Exception) -> TemporaryError:
+    structlog.get_logger().error("a watch broke", exc_info=error)
+    return TemporaryError(f"a watch broke with {type(error).__name__}; the agent's log has more")
 
 
 def _place(kube_object: KubeObject) -> tuple[str | None, str]:

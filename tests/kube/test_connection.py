@@ -1,0 +1,94 @@
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+
+from tests.kube.harness import in_background
+from tests.kube.objects import config_map
+from tests.support.waiting import eventually
+from towpath.model.errors import InputError, TemporaryError
+
+
+def accept_only(proxy, token):
+    proxy.answer = lambda request: (
+        None if request.headers.get("Authorization") == f"Bearer {token}" else web.Response(status=401)
+    )
+
+
+@pytest.mark.parametrize("source", ["token file", "exec plugin"])
+async def test_the_agent_carries_on_when_its_token_is_replaced(proxy, start_agent, tmp_path, source):
+    file = tmp_path / "token"
+    api_version = "client.authentication.k8s.io/v1"
+    plugin = {
+        "apiVersion": api_version,
+        "command": sys.executable,
+        "args": ["-c", f"print(open('{file}').read())"],
+    }
+    proxy.write_kubeconfig({"exec": plugin} if source == "exec plugin" else {"tokenFile": str(file)})
+
+    def issue(token):
+        expiry = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+        status = {"token": token, "expirationTimestamp": expiry}
+        credential = json.dumps({"apiVersion": api_version, "kind": "ExecCredential", "status": status})
+        file.write_text(credential if source == "exec plugin" else f"{token}\n")
+        accept_only(proxy, token)
+
+    issue("first")
+    shop = (await start_agent(proxy.kubeconfig)).app("shop")
+    await shop.release(config_map(a="1"))
+    issue("second")
+    await shop.release(config_map(a="2"))
+    assert not any(progress.retrying for progress in shop.progress)
+
+
+async def test_a_throttled_request_is_sent_again(proxied_shop, proxy):
+    throttled = [web.Response(status=429, headers={"Retry-After": "0"}) for _ in range(3)]
+    proxy.answer = lambda request: throttled.pop() if throttled and request.path == "/api/v1" else None
+    await proxied_shop.plan(config_map())
+    assert not throttled
+
+
+async def test_a_rollout_outlasts_an_outage_and_the_agent_says_that_it_cannot_see(proxy, start_agent):
+    proxy.answer = lambda _: web.Response(status=503)
+    agent = await start_agent(proxy.kubeconfig)
+    shop = agent.app("shop")
+    with pytest.raises(TemporaryError, match="503"):
+        await agent.kube.holds.on("default")
+    assert "503" in agent.kube.trouble
+    assert "503" in str((await shop.attempt(config_map(), seconds=0.5)).problems)
+    async with in_background(shop.release(config_map())) as rollout:
+        proxy.answer = lambda _: None
+        await rollout
+    await eventually(lambda: not agent.kube.trouble)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "no such kubeconfig"),
+        ("token: [s3cret", "not a kubeconfig"),
+        ("{current-context: lab, contexts: [], users: [{name: a, user: {token: s3cret}}]}", "with name lab"),
+    ],
+)
+async def test_a_bad_kubeconfig_is_named_without_its_content(start_agent, tmp_path, content, words):
+    if content:
+        (tmp_path / "config").write_text(content)
+    with pytest.raises(InputError, match=words) as raised:
+        await start_agent(tmp_path / "config")
+    assert "s3cret" not in str(raised.value)
+
+
+async def test_in_a_pod_the_service_account_is_used(start_agent, live, namespace, tmp_path, monkeypatch):
+    login, _ = await live.client.connection.credentials.current()
+    (tmp_path / "token").write_text(login.authorization.removeprefix("Bearer "))
+    (tmp_path / "ca.crt").write_bytes(login.authority)
+    (tmp_path / "namespace").write_text(namespace)
+    monkeypatch.setattr("towpath.kube.credentials.POD_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", login.server.rpartition(":")[2])
+    await live.create_namespace()
+    await live.create(config_map("towpath-cluster-hold", reason="upgrade"))
+    hold = await (await start_agent(None)).kube.holds.on("default")
+    assert hold.reason == "upgrade"
