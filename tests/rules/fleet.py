@@ -74,6 +74,7 @@ class Fleet:
             configuration=self.configuration,
             sightings=self._sightings,
             versions=versions,
+            admins=[ADMIN],
             listening_since=self._listening_since,
             journal_offset=len(self.journal),
         )
@@ -128,7 +129,7 @@ class Fleet:
             if self.is_up:
                 for agent in self.agents.values():
                     self.hear(agent)
-                # As in the coordinator, heartbeats are known and the rules are asked before a backlog is read.
+                # As in the coordinator, the rules see new heartbeats before a backlog is read.
                 self.decide()
                 while self.unread:
                     self.take_status(self.unread.pop(0))

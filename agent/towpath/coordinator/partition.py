@@ -188,6 +188,7 @@ class _Tenure:
             world,
             # The owner of `_system` is ahead of what it has committed.
             configuration=max(world.configuration, ledger.configuration, key=lambda one: one.revision),
+            admins=self._office.admins.keys(),
             listening_since=self._listening_since,
             journal_offset=ledger.offset,
         )

@@ -50,6 +50,11 @@ class Freeze(Model):
     environment: str | None = None
     until: datetime | None = None
     signature: Signature
+    revision: int = 0
+    """The one that it made, which tells it from others whatever the clock said."""
+
+    def covers(self, app: str, environment: str) -> bool:
+        return self.app in (None, app) and self.environment in (None, environment)
 
     @property
     def scope(self) -> str:
@@ -150,6 +155,8 @@ class TargetsForgotten(Fact):
 
     environment: str
     targets: list[str]
+    vacates: bool = False
+    """They were the last of an environment that has left the pipeline, so nothing is current there."""
     signature: Signature
 
 
@@ -221,6 +228,8 @@ class RolloutPromoted(RolloutFact):
 
     signature: Signature
     override: bool = False
+    passed_freezes: list[int] = Field(default_factory=list)
+    """By revision."""
     annotations: dict[str, str] = Field(default_factory=dict)
 
 

@@ -28,6 +28,11 @@ class Definition(Model):
     targets: list[Target]
     policy: RolloutPolicy
 
+    def agrees(self, other: "Definition", target: str) -> bool:
+        """Whether both would send this target the same order."""
+        ours, theirs = ([one for one in each.targets if one.name == target] for each in (self, other))
+        return bool(ours) and ours == theirs and self.recipe == other.recipe
+
 
 class Signature(Model):
     """Who asked for something, when and why."""
@@ -151,6 +156,8 @@ class Rollout(Mutable):
     requested: Signature | None = None
     prepare_only: bool = False
     override: bool = False
+    passed_freezes: list[int] = Field(default_factory=list)
+    """The revisions of those that stood when the override was given. Later ones stop it."""
     phase: Literal["preparing", "running"] | Outcome = "preparing"
     opened: datetime
     started: datetime | None = None

@@ -34,6 +34,7 @@ class Visit(Mutable):
     approvals: list[Signature] = Field(default_factory=list)
     approved: dict[str, str | None] = Field(default_factory=dict)
     """The render that the approvers saw at each target, or None where it had not prepared."""
+    approved_under: Definition | None = None
     annotations: dict[str, str] = Field(default_factory=dict)
 
 
@@ -78,10 +79,13 @@ class TargetState(Mutable):
     order: Order
     version: str
     """That order's."""
+    rollout: int = 0
+    """The one that gave that order. A catch-up counts as the one that made its release current."""
     going_back: bool = False
+    """It holds something that a rollback or restore was meant to undo."""
     holds: Holding | None = None
     good: Return | None = None
-    """The last thing that succeeded there."""
+    """What a restore returns to: the last thing that succeeded there, or that it was sent back to."""
     healthy_since: datetime | None = None
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""
@@ -94,9 +98,12 @@ class TargetState(Mutable):
 class Current(Model):
     version: str
     since: datetime
+    rollout: int = 0
     definition: Definition
     first_order: tuple[int, int]
     """A target that has begun nothing from this epoch and sequence on is behind."""
+    is_rolled_back: bool = False
+    """On some targets. It then goes to no others by itself."""
 
 
 class EnvironmentState(Mutable):

@@ -1,12 +1,11 @@
 """A cluster that was offline, rebuilt or added later gets the current release in a rollout of its own."""
 
-from collections import defaultdict
 from datetime import timedelta
 
 from towpath.model.facts import Fact, RolloutEnded
 from towpath.model.pipeline import RolloutPolicy
 from towpath.model.promotion import Target
-from towpath.model.rollout import Definition
+from towpath.model.rollout import Definition, Kind
 from towpath.model.state import AppState, Current, TargetState
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import define
@@ -40,20 +39,23 @@ def _is_behind(there: TargetState | None, current: Current) -> bool:
     if there is None:
         return True
     order, holds = there.order, there.holds
-    if not order.has_ended or (
-        order.action == "remove" and (order.epoch, order.sequence) >= current.first_order
-    ):
+    was_removed = order.action == "remove" and (order.epoch, order.sequence) >= current.first_order
+    if was_removed or not order.has_ended:
         return False
     if holds is None or (holds.epoch, holds.sequence) < current.first_order:
         return True
-    return there.going_back and order.phase == "void" and holds.version != current.version
+    if there.rollout == current.rollout:
+        return order.phase != "succeeded"
+    # What a later rollout put there stays, unless it was meant to be undone.
+    return there.going_back and holds.version != current.version
 
 
 def _end_needless(state: AppState, environment: str, world: World) -> list[Fact]:
     for rollout in state.open_rollouts(environment):
         if rollout.kind == "catch-up" and rollout.phase == "preparing":
             behind = {target.name for target in targets_behind(state, environment, world.configuration)}
-            if not rollout.legs.keys() <= behind:
+            is_taken = rollout.clusters[0] in _taken_by("release", state, environment, rollout.version)
+            if is_taken or not rollout.legs.keys() <= behind:
                 return [RolloutEnded.of(rollout, outcome="superseded", message="its targets have changed")]
     return []
 
@@ -62,31 +64,48 @@ def _open_needed(state: AppState, environment: str, world: World) -> list[Fact]:
     current = state.environment(environment).current
     if current is None or state.applying(environment):
         return []
-    by_cluster: dict[str, list[Target]] = defaultdict(list)
-    for target in targets_behind(state, environment, world.configuration):
-        if not world.absence(target):
-            by_cluster[target.cluster].append(target)
-    for rollout in state.rollouts.values():
-        if (rollout.environment, rollout.version) != (
-            environment,
-            current.version,
-        ) or not rollout.moves_forward:
-            continue
-        has_just_failed = (
-            rollout.kind == "catch-up"
-            and rollout.phase in ("failed", "aborted")
-            and rollout.ended is not None
-            and current.since <= rollout.ended > world.now - RETRY_AFTER
-        )
-        # Two rollouts of one release would share the key of their prepare orders.
-        for leg in rollout.legs.values() if rollout.is_open or has_just_failed else ():
-            by_cluster.pop(leg.target.cluster, None)
-    for cluster, targets in by_cluster.items():
-        policy = RolloutPolicy(timeout=current.definition.policy.timeout)
-        definition = Definition(recipe=current.definition.recipe, targets=targets, policy=policy)
-        return [
-            opened(
-                state, "catch-up", current.version, environment, definition, partial=True, clusters=[cluster]
-            )
-        ]
-    return []
+    due = [
+        target
+        for target in targets_behind(state, environment, world.configuration)
+        if not world.absence(target) and not _has_just_failed(state, environment, current, target, world)
+    ]
+    taken = _taken_by("release", state, environment, current.version)
+    taken |= _taken_by("catch-up", state, environment, current.version)
+    if (cluster := next((one.cluster for one in due if one.cluster not in taken), None)) is None:
+        return []
+    definition = Definition(
+        recipe=current.definition.recipe,
+        targets=[target for target in due if target.cluster == cluster],
+        policy=RolloutPolicy(timeout=current.definition.policy.timeout),
+    )
+    return [
+        opened(state, "catch-up", current.version, environment, definition, partial=True, clusters=[cluster])
+    ]
+
+
+def _taken_by(kind: Kind, state: AppState, environment: str, version: str) -> set[str]:
+    """By cluster. Two rollouts of one release would share the key of their prepare orders."""
+    rollouts = (one for one in state.open_rollouts(environment) if (one.kind, one.version) == (kind, version))
+    return {leg.target.cluster for one in rollouts for leg in one.legs.values()}
+
+
+def _has_just_failed(
+    state: AppState, environment: str, current: Current, target: Target, world: World
+) -> bool:
+    lately = world.now - RETRY_AFTER
+    there = state.environment(environment).targets.get(target.name)
+    if (
+        there
+        and there.rollout == current.rollout
+        and there.order.phase == "failed"
+        and there.order.at > lately
+    ):
+        return True
+    return any(
+        (one.kind, one.environment, one.clusters) == ("catch-up", environment, [target.cluster])
+        and one.id > current.rollout
+        and one.phase in ("failed", "aborted")
+        and one.ended is not None
+        and one.ended > lately
+        for one in state.rollouts.values()
+    )

@@ -52,7 +52,8 @@ class Configuration(Model):
                 sets |= dict.fromkeys(changed, fact.set) if fact.set else {}
             case FreezeSet() | FreezeLifted():
                 scope = (fact.freeze.app, fact.freeze.environment)
-                freezes = [one for one in self.freezes_at(at) if (one.app, one.environment) != scope]
+                # Those that seem to have run out stay, one for each scope: the clock may be wrong.
+                freezes = [one for one in freezes if (one.app, one.environment) != scope]
                 freezes += [fact.freeze] if isinstance(fact, FreezeSet) else []
             case _:
                 return self

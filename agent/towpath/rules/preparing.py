@@ -70,4 +70,18 @@ def _change_since_approval(entry: Entry, rollout: Rollout) -> str | None:
         for name, leg in rollout.legs.items()
         if leg.preparation and approved[name] not in (None, leg.preparation.render)
     ]
-    return f"what would be applied changed on {listing(changed)}" if changed else None
+    if changed:
+        return f"what would be applied changed on {listing(changed)}"
+    unseen = [name for name, leg in rollout.legs.items() if _has_changed_unseen(entry, rollout, leg)]
+    return (
+        f"the configuration changed, and {listing(unseen)} cannot show with what effect" if unseen else None
+    )
+
+
+def _has_changed_unseen(entry: Entry, rollout: Rollout, leg: Leg) -> bool:
+    """A quorum can start without this target, which would then catch up to what nobody approved."""
+    name, visit = leg.target.name, entry.visit
+    has_no_say = leg.preparation is None and entry.world.silence(leg.target.cluster) is not None
+    if visit.approved_under is None or not (has_no_say or visit.approved[name] is None):
+        return False
+    return not rollout.definition.agrees(visit.approved_under, name)

@@ -13,17 +13,13 @@ from towpath.rules.world import World
 
 def take_status(state: AppState, status: Status, time_there: datetime, world: World) -> list[Fact]:
     """The caller has checked that `status.cluster` signed it."""
-    target, report, mark = (
-        f"{status.cluster}/{status.namespace}",
-        status.report,
-        (status.boot, status.counter),
-    )
+    target = f"{status.cluster}/{status.namespace}"
+    report, mark = status.report, (status.boot, status.counter)
     found = _order_awaiting(state, status.environment, target, status.promotion)
     if found is None:
         return []
     version, order = found
-    is_news = mark > order.mark and (report != order.report or status.boot != order.mark[0])
-    if not is_news or not _fits(order, report):
+    if mark <= order.mark or not _fits(order, report):
         return []
     about = {"version": version, "environment": status.environment, "target": target, "promotion": order.id}
     facts: list[Fact] = []

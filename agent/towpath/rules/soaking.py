@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from towpath.model.facts import Fact, SoakEarned
-from towpath.model.pipeline import count_of
+from towpath.model.pipeline import Environment, count_of
 from towpath.model.state import AppState, Current
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import define
@@ -33,12 +33,24 @@ def earn_soak(state: AppState, world: World) -> list[Fact]:
 def soaks_under_way(
     state: AppState, configuration: Configuration
 ) -> Iterator[tuple[str, Current, timedelta]]:
-    for later in configuration.environments(state.app).values():
-        if not later.soak:
-            continue
-        routes = (later.after, *(rule.after for rule in later.start))
-        for name in dict.fromkeys(name for after in routes if after for name in after.names):
+    environments = configuration.environments(state.app)
+    for later in environments.values():
+        for name in _soaked_in(later, environments) if later.soak else ():
             current = state.environment(name).current
             passed = state.releases[current.version].passed(name) if current else None
-            if current and passed and passed.soaked < later.soak:
+            if current and passed and later.soak and passed.soaked < later.soak:
                 yield name, current, later.soak
+
+
+def _soaked_in(later: Environment, environments: dict[str, Environment]) -> list[str]:
+    """Those before it on any route, and those before them where they are advisory."""
+    found = _before(later)
+    for name in found:
+        if environments[name].advisory:
+            found += [one for one in _before(environments[name]) if one not in found]
+    return found
+
+
+def _before(environment: Environment) -> list[str]:
+    routes = (environment.after, *(rule.after for rule in environment.start))
+    return list(dict.fromkeys(name for after in routes if after for name in after.names))

@@ -10,10 +10,8 @@ from towpath.model.rollout import Leg, Rollout, Wait
 from towpath.model.state import AppState
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import ADMISSION, shut, shut_before_start
-from towpath.rules.wording import counted, listing
+from towpath.rules.wording import MOST_LINES, counted, listing
 from towpath.rules.world import World
-
-_MOST_ABSENCES = 10
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Candidate:
             remedy = "configure, label or resume a Cluster"
             waits.append(Wait(gate="targets", cause=cause, remedy=remedy, needs_person=True))
         elif len(legs) - len(absences) < rollout.needed:
-            waits += list(dict.fromkeys(absences))[:_MOST_ABSENCES]
+            waits += list(dict.fromkeys(absences))[:MOST_LINES]
         return cls(entry, rollout, usable, pending, waits)
 
     @property

@@ -9,7 +9,7 @@ from towpath.model.status import Problem
 from towpath.rules.definition import with_targets
 from towpath.rules.failures import failed, problems_of
 from towpath.rules.opening import at_once, opened
-from towpath.rules.wording import counted, listing
+from towpath.rules.wording import MOST_LINES, counted, listing
 from towpath.rules.world import World
 
 
@@ -20,7 +20,7 @@ def was_touched(leg: Leg) -> bool:
 
 
 def fail_and_restore(
-    state: AppState, rollout: Rollout, world: World, problems: dict[str, list[Problem]]
+    state: AppState, rollout: Rollout, problems: dict[str, list[Problem]], world: World
 ) -> list[Fact]:
     touched = {name: leg for name, leg in rollout.legs.items() if was_touched(leg)}
     untouched = [name for name in rollout.legs if name not in touched]
@@ -54,9 +54,8 @@ def end_of_undoing(rollout: Rollout, world: World) -> list[Fact]:
     for name, leg in rollout.legs.items():
         order = leg.applies.get("target")
         if order and order.is_good:
-            done[
-                "removed" if rollout.kind == "remove" else f"rolled back to {rollout.version_at(leg)}"
-            ].append(name)
+            what = "removed" if rollout.kind == "remove" else f"rolled back to {rollout.version_at(leg)}"
+            done[what].append(name)
             notes += order.report.preparation.notes if order.report and order.report.preparation else []
         elif leg.dropped or order is None:
             problems[name] = [Problem(message=f"not reached: {leg.dropped}")]
@@ -66,14 +65,11 @@ def end_of_undoing(rollout: Rollout, world: World) -> list[Fact]:
             problems[name] = [Problem(message=f"not reached: {absence.cause}")]
         else:
             return []
-    notes = [*(_about(names, what) for what, names in done.items()), *list(dict.fromkeys(notes))[:10]]
+    notes = [*(_about(names, what) for what, names in done.items()), *list(dict.fromkeys(notes))[:MOST_LINES]]
     if problems:
         return [failed(rollout, problems, notes)]
-    return [
-        RolloutEnded.of(
-            rollout, outcome="succeeded", message=f"on {counted(len(rollout.legs), 'target')}", notes=notes
-        )
-    ]
+    message = f"on {counted(len(rollout.legs), 'target')}"
+    return [RolloutEnded.of(rollout, outcome="succeeded", message=message, notes=notes)]
 
 
 def _about(targets: list[str], what: str) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+MOST_LINES = 10
+"""Of notes or waits of one sort, so that a fleet's entry fits in a record."""
 _MOST_NAMED = 6
 
 

@@ -1,6 +1,6 @@
 """Everything that a decision needs from outside its app."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -31,7 +31,8 @@ class Sighting:
     """By ours."""
 
     def is_recent(self, now: datetime) -> bool:
-        return now - self.heard <= self.heartbeat.interval * MISSED_HEARTBEATS + _SLACK
+        """One from the future is not: our clock has been set back, and it says nothing of theirs now."""
+        return abs(now - self.heard) <= self.heartbeat.interval * MISSED_HEARTBEATS + _SLACK
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class World:
     """By cluster."""
     versions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Other apps' current versions, by app and environment."""
+    admins: Collection[str] = ()
+    """The identities that have no document."""
     listening_since: datetime | None = None
     journal_offset: int = 0
     """What is decided now is written at or after it."""
@@ -90,17 +93,26 @@ class World:
         """For long enough that silence is the agents' and not our own."""
         return self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
 
+    def confirmed_time(self, clusters: Iterable[str]) -> datetime:
+        """Now, unless our clock has run far ahead of the last word from all of these."""
+        told = (self.sightings[one].sent for one in clusters if one in self.sightings)
+        return min(self.now, max(told, default=self.now) + CLOCK_TOLERANCE)
+
     def is_overdue(self, deadline: datetime) -> bool:
         """The slack lets the agent's own report, which knows the cause, arrive first."""
         return self.has_listened and self.now > deadline + _SLACK
 
     def has_stayed_healthy(self, target: TargetState, duration: timedelta) -> bool:
-        """Both clocks must say so, and the agent must have looked since it last started."""
+        """Both clocks must say so, and the agent must have looked since it last started.
+
+        Heartbeats overtake statuses that have piled up, so it is never so just after we were away.
+        """
         sighting = self.sightings.get(target.target.cluster)
         if not (sighting and target.healthy_since and target.healthy_since_there):
             return False
         return (
-            self.silence(target.target.cluster) is None
+            self.has_listened
+            and self.silence(target.target.cluster) is None
             and sighting.heartbeat.boot == target.order.mark[0]
             and min(self.now - target.healthy_since, sighting.sent - target.healthy_since_there) >= duration
         )

@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
 from towpath.model.pipeline import Environment, Predecessors, StartRule
@@ -42,9 +41,8 @@ class Entry:
         return self.world.configuration.environments(self.state.app)
 
     @property
-    def overridden_at(self) -> datetime | None:
-        requested = self.rollout.requested if self.rollout and self.rollout.override else None
-        return requested.at if requested and self.may_override else None
+    def is_overridden(self) -> bool:
+        return self.may_override and self.rollout is not None and self.rollout.override
 
     @cached_property
     def rule(self) -> StartRule | None:

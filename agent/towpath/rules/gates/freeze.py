@@ -1,21 +1,23 @@
-from datetime import datetime
-
 from towpath.model.facts import Freeze
-from towpath.model.rollout import Wait
+from towpath.model.rollout import Rollout, Wait
 from towpath.rules.gates.entry import Entry
 from towpath.rules.world import World
 
 
 def freeze(entry: Entry) -> Wait | None:
     """No freeze covers this app and environment."""
-    return frozen(entry.world, entry.state.app, entry.environment.name, entry.overridden_at)
+    rollout = entry.rollout if entry.may_override else None
+    return frozen(entry.world, entry.state.app, entry.environment.name, rollout)
 
 
-def frozen(world: World, app: str, environment: str, overridden_at: datetime | None) -> Wait | None:
+def frozen(world: World, app: str, environment: str, rollout: Rollout | None) -> Wait | None:
     """An override passes only the freezes that whoever gave it could have known of."""
-    for one in world.configuration.freezes_at(world.now):
-        is_overridden = overridden_at is not None and one.signature.at < overridden_at
-        if one.app in (None, app) and one.environment in (None, environment) and not is_overridden:
+    passed, now = rollout.passed_freezes if rollout else [], world.now
+    if rollout and rollout.phase == "running" and world.configuration.freezes:
+        # Nothing starts while clocks disagree, but a running rollout orders absent targets too.
+        now = world.confirmed_time(leg.target.cluster for leg in rollout.legs.values())
+    for one in world.configuration.freezes_at(now):
+        if one.covers(app, environment) and one.revision not in passed:
             reason = f": {one.signature.reason}" if one.signature.reason else ""
             return Wait(
                 gate="freeze",

@@ -1,4 +1,5 @@
 from towpath.model.durations import format_duration
+from towpath.model.pipeline import Predecessors
 from towpath.model.rollout import Wait
 from towpath.rules.gates.entry import Entry
 from towpath.rules.wording import listing
@@ -6,7 +7,7 @@ from towpath.rules.wording import listing
 
 def soak(entry: Entry) -> Wait | None:
     """It has been current and healthy for long enough in the environments before. See `rules.soaking`."""
-    if not (duration := entry.environment.soak) or entry.overridden_at:
+    if not (duration := entry.environment.soak) or entry.is_overridden:
         return None
 
     def has_soaked(name: str) -> bool:
@@ -18,12 +19,11 @@ def soak(entry: Entry) -> Wait | None:
             current is None or current.version != entry.version
         )
 
-    short = [
-        name for name in entry.after.all if not has_soaked(name) and not entry.environments[name].advisory
-    ]
+    grounds = _grounds(entry)
+    short = [name for name in grounds.all if not has_soaked(name)]
     lost = [name for name in short if has_moved_on(name)]
-    if entry.after.any and not any(map(has_soaked, entry.after.any)):
-        either = [name for name in entry.after.any if entry.release.passed(name)] or entry.after.any
+    if grounds.any and not any(map(has_soaked, grounds.any)):
+        either = [name for name in grounds.any if entry.release.passed(name)] or grounds.any
         short.append(listing(either, "or"))
         lost += either if all(map(has_moved_on, either)) else []
     if lost:
@@ -44,3 +44,16 @@ def soak(entry: Entry) -> Wait | None:
         remedy=entry.override_command,
         until=max(since) + duration if since and all(map(entry.release.passed, short)) else None,
     )
+
+
+def _grounds(entry: Entry) -> Predecessors:
+    """Advisory environments block nothing. Where they are all that comes before, those before them count."""
+    steps = [entry]
+    for _ in entry.environments:
+        afters = [step.after for step in steps]
+        binding = [name for after in afters for name in after.all if not entry.environments[name].advisory]
+        either = [name for after in afters for name in after.any]
+        if binding or either:
+            return Predecessors(all=list(dict.fromkeys(binding)), any=list(dict.fromkeys(either)))
+        steps = [entry.at(name) for name in dict.fromkeys(name for after in afters for name in after.all)]
+    return Predecessors()

@@ -11,7 +11,7 @@ from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.freeze import freeze
 from towpath.rules.gates.ref import ref
 from towpath.rules.gates.soak import soak
-from towpath.rules.gates.start import start
+from towpath.rules.gates.start import start, still_wanted
 from towpath.rules.gates.trust import trust
 from towpath.rules.gates.window import window
 
@@ -20,8 +20,8 @@ Gate = Callable[[Entry], Wait | None]
 # Nothing of a release is fetched or rendered in an environment's clusters while one of these is shut.
 ADMISSION: tuple[Gate, ...] = (ref, trust)
 BEFORE_PREPARE: tuple[Gate, ...] = (*ADMISSION, after, start)
-BEFORE_CATCH_UP: tuple[Gate, ...] = (freeze, window, depends_on)
-BEFORE_START: tuple[Gate, ...] = (*BEFORE_PREPARE, annotations, approval, soak, *BEFORE_CATCH_UP)
+BEFORE_CATCH_UP: tuple[Gate, ...] = (still_wanted, freeze, window, depends_on)
+BEFORE_START: tuple[Gate, ...] = (*BEFORE_PREPARE, annotations, approval, soak, freeze, window, depends_on)
 
 
 def shut(gates: Iterable[Gate], entry: Entry) -> list[Wait]:

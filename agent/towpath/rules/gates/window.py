@@ -5,7 +5,7 @@ from towpath.rules.gates.entry import Entry
 
 def window(entry: Entry) -> Wait | None:
     """Now is a time at which the environment lets rollouts start."""
-    if not entry.environment.windows or entry.overridden_at:
+    if not entry.environment.windows or entry.is_overridden:
         return None
     opens = next_opening(entry.environment.windows, entry.world.now)
     if opens == entry.world.now:

@@ -44,14 +44,14 @@ def reject(case: Case, request: RejectRequest) -> Decision:
 
 
 def trust(case: Case, request: TrustRequest) -> Decision:
-    case.principal.require("approve", request.app)
     environments = case.world.configuration.environments(case.pipeline.name).values()
-    groups = sorted(
-        {group for environment in environments for rule in environment.start for group in rule.trust}
-    )
+    asking = [one for one in environments if any(rule.trust for rule in one.start)]
+    groups = sorted({group for one in asking for rule in one.start for group in rule.trust})
     name, commit = case.principal.name, request.commit.lower()
     if not groups:
         raise Refusal(f"no start rule of {request.app} asks for trust")
+    for environment in asking:
+        case.principal.require("approve", request.app, environment.name)
     if not case.world.configuration.is_member(name, groups):
         raise Refusal(f"{name} is not in {listing(groups, 'or')}")
     if name in case.state.trusted.get(commit, ()):

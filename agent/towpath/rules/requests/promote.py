@@ -1,9 +1,10 @@
-from towpath.model.facts import Fact, RolloutEnded, RolloutFact, RolloutPromoted
+from towpath.model.facts import Fact, RolloutEnded, RolloutOpened, RolloutPromoted
 from towpath.model.requests import AbortRequest, PromoteRequest
 from towpath.model.rollout import Rollout
 from towpath.rules.access import Refusal
 from towpath.rules.definition import define
 from towpath.rules.gates.after import after
+from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.opening import opened
 from towpath.rules.requests.case import Case, Decision, accept
@@ -11,7 +12,35 @@ from towpath.rules.wording import listing
 
 
 def promote(case: Case, request: PromoteRequest) -> Decision:
-    app, name, configuration = request.app, request.environment, case.world.configuration
+    entry, clusters = _admitted(case, request), sorted(set(request.clusters))
+    title, name, rollout = f"{request.app} {request.version}", request.environment, entry.rollout
+    where = name + (f" on {listing(clusters)}" if clusters else "")
+    is_running = rollout is not None and rollout.phase == "running"
+    if rollout is None or rollout.clusters != clusters:
+        if is_running:
+            remedy = f"next: {entry.command('abort')}"
+            raise Refusal(f"{title} is rolling out in {name} on other clusters", [remedy])
+        facts, opening = _make_room(case, request), _opening(case, request, clusters)
+        if request.prepare_only:
+            message = f"{title} is being prepared for {where} and will wait for `promote`"
+            return accept([*facts, opening], message, rollout=opening.rollout)
+        facts += [opening, _promoted(case, request, opening)]
+        return accept(facts, f"{title} was promoted to {where}", rollout=opening.rollout)
+    if is_running and not request.override:
+        return accept([], f"{title} is already rolling out in {where}", rollout=rollout.id)
+    if request.prepare_only:
+        how = (
+            "and will wait for `promote`"
+            if rollout.prepare_only
+            else "already, and its gates apply as before"
+        )
+        return accept([], f"{title} is being prepared for {where} {how}", rollout=rollout.id)
+    return accept([_promoted(case, request, rollout)], f"{title} was promoted to {where}", rollout=rollout.id)
+
+
+def _admitted(case: Case, request: PromoteRequest) -> Entry:
+    """No role or flag passes `after` or the gates of admission."""
+    app, name = request.app, request.environment
     case.principal.require("operate", app, name)
     if request.override:
         case.principal.require("override", app, name)
@@ -21,51 +50,47 @@ def promote(case: Case, request: PromoteRequest) -> Decision:
         raise Refusal(
             "--prepare-only starts nothing, so give --override and --annotation with the real promote"
         )
-    entry, title = case.entry(request.version, name), f"{app} {request.version}"
+    entry = case.entry(request.version, name)
     if waits := shut(ADMISSION if request.prepare_only else (*ADMISSION, after), entry):
+        causes = "; ".join(wait.cause for wait in waits)
         remedies = [f"next: {wait.remedy}" for wait in waits if wait.remedy]
-        raise Refusal(f"{title} cannot enter {name}: {'; '.join(wait.cause for wait in waits)}", remedies)
-    available = {target.cluster for target in define(configuration, app, name).targets}
+        raise Refusal(f"{app} {request.version} cannot enter {name}: {causes}", remedies)
+    available = {target.cluster for target in define(case.world.configuration, app, name).targets}
     case.require_clusters(request.clusters, available, name)
-    clusters = sorted(set(request.clusters))
+    return entry
 
-    facts: list[Fact] = []
-    rollout: Rollout | RolloutFact | None = entry.rollout
-    if entry.rollout and entry.rollout.clusters != clusters and entry.rollout.phase == "running":
-        raise Refusal(
-            f"{title} is rolling out in {name} on other clusters", [f"next: {entry.command('abort')}"]
-        )
-    if rollout is None or (entry.rollout and entry.rollout.clusters != clusters):
-        facts += [
-            RolloutEnded.of(
-                one, outcome="superseded", message="it was promoted anew", signature=case.signature
-            )
-            for one in case.state.open_rollouts(name)
-            if one.version == request.version and one.moves_forward
-        ]
-        rollout = opened(
-            case.state,
-            "release",
-            request.version,
-            name,
-            define(configuration, app, name, clusters),
-            partial=bool(clusters),
-            clusters=clusters,
-            prepare_only=request.prepare_only,
-        )
-        facts.append(rollout)
-    number = rollout.id if isinstance(rollout, Rollout) else rollout.rollout
-    where = name + (f" on {listing(clusters)}" if clusters else "")
-    if request.prepare_only:
-        is_new = bool(facts) or (entry.rollout is not None and entry.rollout.prepare_only)
-        how = "and will wait for `promote`" if is_new else "already, and will start when its gates open"
-        return accept(facts, f"{title} is being prepared for {where} {how}", rollout=number)
-    facts.append(
-        RolloutPromoted.of(
-            rollout, signature=case.signature, override=request.override, annotations=request.annotations
-        )
+
+def _make_room(case: Case, request: PromoteRequest) -> list[Fact]:
+    """Two rollouts of one release would share the key of their prepare orders."""
+    return [
+        RolloutEnded.of(one, outcome="superseded", message="it was promoted anew", signature=case.signature)
+        for one in case.state.open_rollouts(request.environment)
+        if one.version == request.version and one.moves_forward
+    ]
+
+
+def _opening(case: Case, request: PromoteRequest, clusters: list[str]) -> RolloutOpened:
+    return opened(
+        case.state,
+        "release",
+        request.version,
+        request.environment,
+        define(case.world.configuration, request.app, request.environment, clusters),
+        partial=bool(clusters),
+        clusters=clusters,
+        prepare_only=request.prepare_only,
     )
-    return accept(facts, f"{title} was promoted to {where}", rollout=number)
+
+
+def _promoted(case: Case, request: PromoteRequest, rollout: Rollout | RolloutOpened) -> RolloutPromoted:
+    freezes = case.world.configuration.freezes_at(case.world.now) if request.override else []
+    return RolloutPromoted.of(
+        rollout,
+        signature=case.signature,
+        override=request.override,
+        passed_freezes=[one.revision for one in freezes if one.covers(request.app, request.environment)],
+        annotations=request.annotations,
+    )
 
 
 def abort(case: Case, request: AbortRequest) -> Decision:

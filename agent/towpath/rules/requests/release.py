@@ -1,4 +1,4 @@
-"""Accepting a release: what it copies, what it carries over, and what its request already pins."""
+"""Accepting a release: what it copies, and what its request already pins."""
 
 import re
 
@@ -6,17 +6,17 @@ from towpath.model.base import canonical_json, content_hash
 from towpath.model.errors import InputError
 from towpath.model.facts import ReleaseAccepted
 from towpath.model.image_reference import ImageReference
-from towpath.model.release import BY_REQUEST, ImageChoice, LockEntry, Origin, Release, image_pin, source_pin
-from towpath.model.requests import FROM_NOTHING, ReleaseRequest
+from towpath.model.release import BY_REQUEST, ImageChoice, LockEntry, Origin, Release, source_pin
+from towpath.model.requests import ReleaseRequest
 from towpath.model.source import DEFAULT_SOURCE
-from towpath.model.state import Archived, ReleaseState
+from towpath.model.state import ReleaseState
 from towpath.model.validation import suggestion
 from towpath.rules.access import Refusal
 from towpath.rules.refs import full_ref, ref_matches, short_ref
+from towpath.rules.requests.carrying import Carried, base_of, carried_over, line_of, pin_of
 from towpath.rules.requests.case import Case, Decision, accept
 from towpath.rules.wording import listing
 
-_DEFAULT_LINE = ""
 _FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 
 Lock = dict[str, LockEntry]
@@ -24,64 +24,76 @@ Lock = dict[str, LockEntry]
 
 def release(case: Case, request: ReleaseRequest) -> Decision:
     case.principal.require("release", request.app)
-    sources = case.pipeline.spec.all_sources
     origin, revisions, chosen = _origin(case, request.origin), _revisions(case, request), _choices(request)
-    asked = _fingerprint(request, origin, revisions, chosen)
-    title = f"{request.app} {request.version}"
+    asked, title = _fingerprint(request, origin, revisions, chosen), f"{request.app} {request.version}"
     if earlier := case.state.releases.get(request.version) or case.state.archived.get(request.version):
-        if earlier.request != asked:
-            raise Refusal(
-                f"{title} exists and was asked for differently; a release never changes, so use a new version"
-            )
-        return accept([], f"{title} was already accepted")
+        if earlier.request == asked:
+            return accept([], f"{title} was already accepted")
+        raise Refusal(
+            f"{title} exists and was asked for differently; a release never changes, so use a new version"
+        )
 
-    line = _line(case, origin.ref)
-    lock: Lock = {}
-    if request.based_on in (None, FROM_NOTHING):
-        base = None if request.based_on else _head(case, line) or _head(case, _DEFAULT_LINE)
-    else:
-        base = _named_base(case, str(request.based_on))
-        lock = dict(base.lock)
-        for name, source in base.release.sources.items():
-            if name in revisions or name not in sources or sources[name].repo != source.repo:
-                lock.pop(source_pin(name), None)
-            elif name in base.release.revisions:
-                revisions[name] = base.release.revisions[name]
-    carried = [(one, entry) for one, entry in _carried(case, base) if not _is_replaced(one, chosen)]
-    lock |= {_pin_of(choice): entry for choice, entry in carried if entry}
-    for choice in chosen:
-        lock.pop(_pin_of(choice), None)
-        if digest := ImageReference.parse(choice.reference).digest:
-            lock[_pin_of(choice)] = LockEntry(value=digest, by=BY_REQUEST)
-    for name, revision in revisions.items():
-        if _FULL_COMMIT.fullmatch(revision):
-            lock.setdefault(source_pin(name), LockEntry(value=revision.lower(), by=BY_REQUEST))
-
-    is_based = base is not None and request.based_on is not None
+    line = line_of(case, origin.ref)
+    base = base_of(case, request.based_on, line)
+    based_on = base.version if base and base.is_named else None
+    carried = carried_over(case, base.state, chosen) if base else []
+    inherited_lock, inherited_revisions = (
+        _inherit(case, base.state, revisions) if base and based_on else ({}, {})
+    )
     accepted = ReleaseAccepted(
         release=Release(
             app=request.app,
             version=request.version,
             number=case.state.last_release + 1,
-            sources=sources,
-            revisions=revisions,
-            images=[*chosen, *(choice for choice, _ in carried)],
+            sources=case.pipeline.spec.all_sources,
+            revisions=inherited_revisions | revisions,
+            images=[*chosen, *(one.choice for one in carried)],
             origin=origin,
             annotations=request.annotations,
-            based_on=base.release.version if base and is_based else None,
+            based_on=based_on,
             by=case.principal.name,
             reason=request.reason,
             at=case.world.now,
         ),
         request=asked,
         # A hotfix that names no ref must not hand its old images on to the default branch's next release.
-        line=None if is_based and origin.ref is None else line,
-        carried_from=base.release.version if base else None,
-        lock=lock,
+        line=None if based_on and origin.ref is None else line,
+        carried_from=base.version if base else None,
+        lock=_first_lock(inherited_lock, carried, chosen, revisions),
     )
-    details = [f"starts from the lock of {base.release.version}"] if base and is_based else []
+    details = [f"starts from the lock of {based_on}"] if based_on else []
     details += [f"carried over from {one.chosen_in}: {one.name}={one.reference}" for one, _ in carried]
     return accept([accepted], f"{title} was accepted", details=details)
+
+
+def _inherit(case: Case, base: ReleaseState, revisions: dict[str, str]) -> tuple[Lock, dict[str, str]]:
+    """Its lock and revisions, but for sources that the request names anew or that have moved house."""
+    today = case.pipeline.spec.all_sources
+    replaced = {
+        name
+        for name, source in base.release.sources.items()
+        if name in revisions or name not in today or today[name].repo != source.repo
+    }
+    pins = set(map(source_pin, replaced))
+    return (
+        {key: entry for key, entry in base.lock.items() if key not in pins},
+        {name: revision for name, revision in base.release.revisions.items() if name not in replaced},
+    )
+
+
+def _first_lock(
+    inherited: Lock, carried: list[Carried], chosen: list[ImageChoice], revisions: dict[str, str]
+) -> Lock:
+    lock = inherited | {pin_of(choice): locked for choice, locked in carried if locked}
+    for choice in chosen:
+        # Naming a tag again asks for what it points to now.
+        lock.pop(pin_of(choice), None)
+        if digest := ImageReference.parse(choice.reference).digest:
+            lock[pin_of(choice)] = LockEntry(value=digest, by=BY_REQUEST)
+    for name, revision in revisions.items():
+        if _FULL_COMMIT.fullmatch(revision):
+            lock[source_pin(name)] = LockEntry(value=revision.lower(), by=BY_REQUEST)
+    return lock
 
 
 def _origin(case: Case, claimed: Origin) -> Origin:
@@ -127,52 +139,3 @@ def _fingerprint(
     return content_hash(
         canonical_json([revisions, images, request.based_on, origin.ref, origin.commit, request.annotations])
     )
-
-
-def _line(case: Case, ref: str | None) -> str:
-    default_refs = map(full_ref, ("main", "master", case.pipeline.spec.source.branch or "main"))
-    return _DEFAULT_LINE if ref is None or ref in default_refs else ref
-
-
-def _head(case: Case, line: str) -> ReleaseState | None:
-    known: dict[str, ReleaseState | Archived] = {**case.state.archived, **case.state.releases}
-    numbers = {
-        version: one.number if isinstance(one, Archived) else one.release.number
-        for version, one in known.items()
-        if one.line == line
-    }
-    return case.release(max(numbers, key=numbers.__getitem__)) if numbers else None
-
-
-def _named_base(case: Case, name: str) -> ReleaseState:
-    if name not in case.world.configuration.environments(case.state.app):
-        return case.release(name)
-    if (current := case.state.environment(name).current) is None:
-        raise Refusal(f"--from {name}: no release is current there")
-    return case.release(current.version)
-
-
-def _carried(case: Case, base: ReleaseState | None) -> list[tuple[ImageChoice, LockEntry | None]]:
-    """A choice that proved not to exist gives way to the one it replaced, or it would fail every release."""
-    carried: list[tuple[ImageChoice, LockEntry | None]] = []
-    for choice in base.release.images if base else ():
-        chooser = case.state.releases.get(choice.chosen_in)
-        if base and choice.name not in (*base.bad_images, *(chooser.bad_images if chooser else ())):
-            entries = (one.lock.get(_pin_of(choice)) for one in (base, chooser) if one)
-            carried.append((choice, next(filter(None, entries), None)))
-        elif (before := case.release(choice.chosen_in).carried_from) is not None:
-            carried += [one for one in _carried(case, case.release(before)) if _is_replaced(one[0], [choice])]
-    return carried
-
-
-def _is_replaced(old: ImageChoice, new: list[ImageChoice]) -> bool:
-    """By the same name, or by the repository of an image that was first chosen by name, or the reverse."""
-    return any(
-        one.name in (old.name, ImageReference.parse(old.reference).repository)
-        or old.name == ImageReference.parse(one.reference).repository
-        for one in new
-    )
-
-
-def _pin_of(choice: ImageChoice) -> str:
-    return image_pin(ImageReference.parse(choice.reference))

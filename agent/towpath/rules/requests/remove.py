@@ -32,19 +32,25 @@ def remove(case: Case, request: RemoveRequest) -> Decision:
             f"{app} is not installed there; in {name} it is on: {listing(installed) or 'no target'}"
         )
     abandoned = left_behind(state, name, case.world.configuration)
+    is_tidying = chosen.keys() <= abandoned.keys()
+    # A rollout keeps the targets that it started with, also those that the pipeline has dropped since.
+    running = [one for one in state.open_rollouts(name) if one.phase == "running"]
+    if running and (is_tidying or request.forget):
+        raise Refusal(f"{running[0].version} is rolling out in {name}; see to what is left behind afterwards")
+    is_retired = name not in case.world.configuration.environments(app)
     if request.forget:
         if not (forgotten := [target for target in chosen if target in abandoned]):
             raise Refusal(
                 f"the pipeline still names {listing(chosen)}; only what is left behind can be forgotten"
             )
-        fact = TargetsForgotten(environment=name, targets=forgotten, signature=case.signature)
+        vacates = is_retired and len(forgotten) == len(installed)
+        fact = TargetsForgotten(
+            environment=name, targets=forgotten, vacates=vacates, signature=case.signature
+        )
         return accept([fact], f"{app} on {listing(forgotten)} is forgotten; nothing was deleted")
     clusters = case.world.configuration.clusters
     if revoked := [target for target, there in chosen.items() if there.target.cluster not in clusters]:
         raise Refusal(f"the Cluster of {listing(revoked)} was deleted; configure it again, or pass --forget")
-    is_tidying = chosen.keys() <= abandoned.keys()
-    if is_tidying and (applying := state.applying(name)):
-        raise Refusal(f"{applying.version} is rolling out in {name}; remove what is left behind afterwards")
 
     version = next(iter(chosen.values())).version
     recipe = recipe_run_by(state, version, name)
@@ -59,7 +65,8 @@ def remove(case: Case, request: RemoveRequest) -> Decision:
             targets=[there.target for there in chosen.values()],
             policy=RolloutPolicy(timeout=recipe.timeout),
         ),
-        partial=chosen.keys() != installed.keys(),
+        # After tidying, the release stays current for the targets that have taken the place of these.
+        partial=chosen.keys() != installed.keys() or (is_tidying and not is_retired),
         clusters=sorted(set(request.clusters)),
         requested=case.signature,
         returns={target: Return(version=there.version) for target, there in chosen.items()},

@@ -47,10 +47,11 @@ def configure(case: Case, request: ConfigureRequest) -> Decision:
         for title, name in before.sets.items()
         if request.prune and name == request.set and title not in titles
     ]
-    for title in (*(document.title for document in changed), *deleted):
+    touched = [*(document.title for document in changed), *deleted]
+    for title in touched:
         kind, _, name = title.partition("/")
         case.principal.require(_ROLE_BY_KIND[kind], name if kind == "Pipeline" else None)
-    if not changed and not deleted:
+    if not touched:
         return accept([], f"{counted(len(titles), 'document')} unchanged")
 
     sizes = {
@@ -61,16 +62,13 @@ def configure(case: Case, request: ConfigureRequest) -> Decision:
     if sum(sizes.values()) > _LARGEST_CHANGE:
         raise Refusal(f"the changed documents exceed {_LARGEST_CHANGE // 1000} kB; configure them in parts")
     fact = ConfigurationChanged(documents=changed, deleted=deleted, set=request.set, signature=case.signature)
-    if mistakes := check_configuration(before.after(fact, case.world.now)):
+    revised = before.after(fact, case.world.now)
+    if mistakes := check_configuration(revised, changed=set(touched), admins=case.world.admins):
         message = f"nothing was configured: {counted(len(mistakes), 'mistake')}"
         return [], Answer(accepted=False, message=message, mistakes=mistakes[:_MOST_MISTAKES])
     details = [f"{one.title} {'updated' if one.title in before.documents else 'added'}" for one in changed]
-    return _revised(
-        case,
-        fact,
-        f"configured as revision {before.revision + 1}",
-        [*details, *(f"{one} deleted" for one in deleted)],
-    )
+    details += [f"{title} deleted" for title in deleted]
+    return _revised(case, fact, f"configured as revision {revised.revision}", details)
 
 
 def freeze(case: Case, request: FreezeRequest) -> Decision:
@@ -88,7 +86,13 @@ def freeze(case: Case, request: FreezeRequest) -> Decision:
     if request.duration is not None and not request.duration:
         raise Refusal("a freeze of no length would stop nothing")
     until = case.world.now + request.duration if request.duration else None
-    made = Freeze(app=request.app, environment=request.environment, until=until, signature=case.signature)
+    made = Freeze(
+        app=request.app,
+        environment=request.environment,
+        until=until,
+        signature=case.signature,
+        revision=configuration.revision + 1,
+    )
     end = moment(until) if until else f"`{unfreeze_command(made)}`"
     return _revised(case, FreezeSet(freeze=made), f"{made.scope} is frozen until {end}", [])
 

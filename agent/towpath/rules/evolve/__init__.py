@@ -1,0 +1,64 @@
+"""How each fact changes an app's state. It reads nothing else, so a replay always gives the same state."""
+
+from datetime import datetime
+
+from towpath.model import facts
+from towpath.model.state import AppState
+from towpath.rules.evolve import environments, releases, rollouts, targets
+
+
+def evolve(state: AppState, fact: facts.Fact, at: datetime) -> None:
+    match fact:
+        case facts.ReleaseAccepted():
+            releases.accept(state, fact)
+        case facts.LockExtended():
+            releases.extend_lock(state, fact)
+        case facts.ReleaseArchived():
+            releases.archive(state, fact)
+        case facts.ReleaseRecalled():
+            releases.recall(state, fact)
+        case facts.CommitTrusted():
+            releases.trust(state, fact)
+        case facts.SoakEarned():
+            releases.credit_soak(state, fact)
+        case facts.EnvironmentBarred():
+            environments.bar(state, fact)
+        case facts.TargetsForgotten():
+            environments.forget(state, fact)
+        case facts.TargetReported():
+            targets.take_report(state, fact, at)
+        case facts.RolloutOpened():
+            rollouts.open_rollout(state, fact, at)
+        case facts.RolloutFact():
+            _evolve_rollout(state, fact, at)
+
+
+def _evolve_rollout(state: AppState, fact: facts.RolloutFact, at: datetime) -> None:
+    rollout = state.rollouts[fact.rollout]
+    match fact:
+        case facts.RolloutPromoted():
+            rollouts.promote(state, rollout, fact)
+        case facts.RolloutRedefined():
+            rollouts.redefine(rollout, fact)
+        case facts.RolloutWaited():
+            rollouts.wait(rollout, fact.waits, at)
+        case facts.RolloutApproved():
+            rollouts.approve(state, rollout, fact)
+        case facts.ApprovalsVoided():
+            rollouts.clear_approvals(state, rollout)
+        case facts.RolloutStarted():
+            rollouts.start(state, rollout, fact, at)
+        case facts.TargetsOrdered():
+            targets.give_orders(state, rollout, fact, at)
+        case facts.OrdersWithdrawn():
+            for name in fact.targets:
+                targets.withdraw(state, rollout, name, [fact.stage])
+        case facts.OrdersExpired():
+            for name in fact.targets:
+                rollout.legs[name].applies[fact.stage].expired = True
+        case facts.TargetsDropped():
+            for name, cause in fact.causes.items():
+                rollout.legs[name].dropped = cause
+                targets.withdraw(state, rollout, name, rollout.legs[name].applies)
+        case facts.RolloutEnded():
+            rollouts.end(state, rollout, fact, at)

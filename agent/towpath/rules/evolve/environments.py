@@ -1,0 +1,47 @@
+"""What is current in an environment, and what may no longer enter it by itself."""
+
+from datetime import datetime
+
+from towpath.model import facts
+from towpath.model.rollout import Rollout
+from towpath.model.state import AppState, Current
+
+REMEMBERED_HISTORY = 100
+
+
+def bar(state: AppState, fact: facts.EnvironmentBarred) -> None:
+    environment = state.environments[fact.environment]
+    environment.barrier = state.last_release
+    if environment.current and environment.current.version in fact.rolled_back:
+        environment.current = environment.current.model_copy(update={"is_rolled_back": True})
+    for version in fact.rolled_back:
+        state.releases[version].rolled_back_in = fact.environment
+    for rollout in state.open_rollouts():
+        is_barred = rollout.environment == fact.environment or rollout.version in fact.rolled_back
+        if is_barred and rollout.phase == "preparing":
+            rollout.requested, rollout.override, rollout.passed_freezes = None, False, []
+
+
+def forget(state: AppState, fact: facts.TargetsForgotten) -> None:
+    environment = state.environments[fact.environment]
+    for name in fact.targets:
+        del environment.targets[name]
+    if fact.vacates:
+        environment.current = None
+
+
+def make_current(state: AppState, rollout: Rollout, at: datetime) -> None:
+    environment, version = state.environments[rollout.environment], rollout.version
+    history = environment.history
+    if rollout.kind == "rollback" and version in history:
+        history = history[: history.index(version)]
+    environment.history = [*(one for one in history if one != version), version][-REMEMBERED_HISTORY:]
+    environment.current = Current(
+        version=version,
+        since=at,
+        rollout=rollout.id,
+        definition=rollout.definition,
+        first_order=rollout.first_order,
+    )
+    if state.releases[version].rolled_back_in == rollout.environment:
+        state.releases[version].rolled_back_in = None

@@ -1,0 +1,134 @@
+"""A rollout from its opening to its end, and what it leaves in its release's visit."""
+
+from datetime import datetime
+
+from towpath.model import facts
+from towpath.model.rollout import Leg, Outcome, Rollout, Wait
+from towpath.model.state import AppState, EnvironmentState, Pass, Visit
+from towpath.rules.evolve.environments import make_current
+from towpath.rules.evolve.targets import withdraw
+
+
+def open_rollout(state: AppState, fact: facts.RolloutOpened, at: datetime) -> None:
+    same = (fact.kind, fact.version, fact.environment, fact.clusters)
+    state.rollouts = {
+        number: one
+        for number, one in state.rollouts.items()
+        if one.is_open or (one.kind, one.version, one.environment, one.clusters) != same
+    }
+    state.last_rollout = fact.rollout
+    state.environments.setdefault(fact.environment, EnvironmentState())
+    if fact.kind == "release":
+        state.releases[fact.version].visits.setdefault(fact.environment, Visit())
+    targets = fact.definition.targets
+    state.rollouts[fact.rollout] = Rollout(
+        id=fact.rollout,
+        kind=fact.kind,
+        version=fact.version,
+        environment=fact.environment,
+        definition=fact.definition,
+        legs={one.name: Leg(target=one, returns_to=fact.returns.get(one.name)) for one in targets},
+        partial=fact.partial,
+        clusters=fact.clusters,
+        requested=fact.requested,
+        prepare_only=fact.prepare_only,
+        opened=at,
+        notes=fact.notes,
+    )
+
+
+def promote(state: AppState, rollout: Rollout, fact: facts.RolloutPromoted) -> None:
+    rollout.requested, rollout.prepare_only = fact.signature, False
+    rollout.override, rollout.passed_freezes = fact.override, fact.passed_freezes
+    _visit(state, rollout).annotations |= fact.annotations
+
+
+def redefine(rollout: Rollout, fact: facts.RolloutRedefined) -> None:
+    """A target stays prepared only if nothing that it was given has changed."""
+    kept = {
+        name: leg for name, leg in rollout.legs.items() if fact.definition.agrees(rollout.definition, name)
+    }
+    rollout.definition = fact.definition
+    rollout.legs = {one.name: kept.get(one.name) or Leg(target=one) for one in fact.definition.targets}
+
+
+def wait(rollout: Rollout, waits: list[Wait], at: datetime) -> None:
+    rollout.waiting_since = (rollout.waiting_since or at) if waits else None
+    rollout.waits = waits
+
+
+def approve(state: AppState, rollout: Rollout, fact: facts.RolloutApproved) -> None:
+    visit = _visit(state, rollout)
+    visit.approvals.append(fact.signature)
+    visit.approved = {name: render or visit.approved.get(name) for name, render in fact.renders.items()}
+    visit.approved_under = rollout.definition
+
+
+def clear_approvals(state: AppState, rollout: Rollout) -> None:
+    visit = _visit(state, rollout)
+    visit.approvals, visit.approved, visit.approved_under = [], {}, None
+
+
+def start(state: AppState, rollout: Rollout, fact: facts.RolloutStarted, at: datetime) -> None:
+    wait(rollout, [], at)
+    rollout.phase, rollout.started = "running", at
+    rollout.waves, rollout.overridden = fact.waves, fact.overridden
+    rollout.notes = [*rollout.notes, *fact.notes]
+    rollout.first_order = (fact.epoch, state.last_sequence + 1)
+    if rollout.kind != "release":
+        return
+    environment = state.environments[rollout.environment]
+    if (number := state.releases[rollout.version].release.number) > environment.newest:
+        environment.newest, environment.newest_version = number, rollout.version
+    for name, leg in rollout.legs.items():
+        leg.returns_to = environment.targets[name].good if name in environment.targets else None
+
+
+def end(state: AppState, rollout: Rollout, fact: facts.RolloutEnded, at: datetime) -> None:
+    wait(rollout, [], at)
+    rollout.phase, rollout.ended = fact.outcome, at
+    rollout.message, rollout.problems = fact.message, fact.problems
+    rollout.notes = [*rollout.notes, *fact.notes]
+    for name, leg in rollout.legs.items():
+        withdraw(state, rollout, name, leg.applies)
+    release = state.releases[rollout.version]
+    release.bad_images = sorted({*release.bad_images, *fact.bad_images})
+
+    # Going back counts although some targets were not reached: they must not catch up to what was undone.
+    has_gone_back = not rollout.partial and fact.outcome in ("succeeded", "failed")
+    if rollout.kind == "release":
+        _end_visit(state, rollout, fact.outcome, at)
+    elif rollout.kind == "rollback" and has_gone_back:
+        make_current(state, rollout, at)
+    elif rollout.kind == "remove" and has_gone_back:
+        state.environments[rollout.environment].current = None
+
+
+def _end_visit(state: AppState, rollout: Rollout, outcome: Outcome, at: datetime) -> None:
+    visit = _visit(state, rollout)
+    if outcome in ("succeeded", "rejected"):
+        clear_approvals(state, rollout)
+    # A failure stands until a retry has a result, or it would stop blocking `after: {any: …}` by chance.
+    if rollout.partial or (visit.outcome, outcome) == ("failed", "superseded"):
+        return
+    visit.outcome = outcome
+    if outcome == "succeeded":
+        visit.passed = _pass_of(rollout, visit.passed, at)
+        make_current(state, rollout, at)
+
+
+def _pass_of(rollout: Rollout, earlier: Pass | None, at: datetime) -> Pass:
+    passed = Pass(at=at, recipe=rollout.definition.recipe, renders={}, images={})
+    if earlier:
+        passed.soaked = earlier.soaked
+    for name, leg in rollout.legs.items():
+        if leg.preparation:
+            passed.renders[name] = leg.preparation.render
+        # Only what ran healthy is vouched for.
+        for use in leg.preparation.images if leg.preparation and leg.is_good else ():
+            passed.images[use.name] = sorted({*passed.images.get(use.name, ()), use.digest})
+    return passed
+
+
+def _visit(state: AppState, rollout: Rollout) -> Visit:
+    return state.releases[rollout.version].visits[rollout.environment]

@@ -1,0 +1,99 @@
+"""Orders, and what agents say of them.
+
+An order is recorded in its rollout. The last apply or remove is also recorded at its target, which outlives
+the rollout and goes on hearing of health.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from towpath.model import facts
+from towpath.model.promotion import Stage
+from towpath.model.rollout import Leg, Order, Return, Rollout
+from towpath.model.state import AppState, EnvironmentState, TargetState
+
+
+def give_orders(state: AppState, rollout: Rollout, fact: facts.TargetsOrdered, at: datetime) -> None:
+    environment = state.environments[rollout.environment]
+    for sequence, name in enumerate(fact.targets, fact.sequence):
+        state.last_sequence = sequence
+        leg, there = rollout.legs[name], environment.targets.get(name)
+        order = Order(
+            epoch=fact.epoch,
+            sequence=sequence,
+            action=fact.action,
+            stage=fact.stage,
+            at=at,
+            deadline=fact.deadline,
+            pins_given=len(state.releases[rollout.version].lock),
+            render_there=there.holds.render if there and there.holds else None,
+        )
+        if fact.action == "prepare":
+            leg.prepare = order
+        else:
+            leg.applies[fact.stage] = order
+            if fact.stage == "target":
+                _record_at_target(environment, rollout, leg, order.model_copy())
+
+
+def _record_at_target(environment: EnvironmentState, rollout: Rollout, leg: Leg, order: Order) -> None:
+    version = rollout.version_at(leg)
+    there = environment.targets.setdefault(
+        leg.target.name, TargetState(target=leg.target, order=order, version=version)
+    )
+    there.target, there.order, there.version = leg.target, order, version
+    is_catch_up = rollout.kind == "catch-up"
+    there.rollout = environment.current.rollout if is_catch_up and environment.current else rollout.id
+    if rollout.kind in ("rollback", "restore"):
+        # Even if this order never arrives, no later restore may return to what it was meant to undo.
+        there.going_back, there.good = True, leg.returns_to
+
+
+def withdraw(state: AppState, rollout: Rollout, target: str, stages: Iterable[Stage]) -> None:
+    there = state.environments[rollout.environment].targets.get(target)
+    for stage in stages:
+        order = rollout.legs[target].applies[stage]
+        order.withdrawn = True
+        if there and there.order.id == order.id:
+            there.order.withdrawn = True
+
+
+def take_report(state: AppState, fact: facts.TargetReported, at: datetime) -> None:
+    report = fact.report
+    legs = (
+        one.legs.get(fact.target) for one in state.rollouts.values() if one.environment == fact.environment
+    )
+    for order in (order for leg in legs if leg for order in leg.orders if order.id == fact.promotion):
+        _note_on_order(order, fact, at)
+    there = state.environment(fact.environment).targets.get(fact.target)
+    if there and there.order.id == fact.promotion:
+        _note_on_order(there.order, fact, at)
+        _note_on_target(there, fact, at)
+    if report.preparation and (release := state.releases.get(fact.version)):
+        matched = {use.choice for use in report.preparation.images if use.choice}
+        release.matched_images = sorted({*release.matched_images, *matched})
+
+
+def _note_on_order(order: Order, fact: facts.TargetReported, at: datetime) -> None:
+    if order.report is None or order.report.phase != fact.report.phase:
+        order.reported = at
+    order.mark, order.report, order.changes = fact.mark, fact.report, fact.changes or order.changes
+
+
+def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime) -> None:
+    report, holds = fact.report, fact.report.holds
+    if not report.healthy:
+        there.healthy_since = there.healthy_since_there = None
+    elif there.healthy_since is None or there.holds != holds:
+        there.healthy_since, there.healthy_since_there = at, fact.time_there
+    if holds:
+        there.holds = holds
+        if report.phase == "succeeded":
+            there.good = Return(version=holds.version, render=holds.render)
+        if (holds.epoch, holds.sequence) == (there.order.epoch, there.order.sequence) or (
+            there.good and there.good.version == holds.version
+        ):
+            there.going_back = False
+    elif there.order.has_ended:
+        # Not before the end: an agent that cannot read its cluster yet says nothing of what is there.
+        there.holds, there.good, there.going_back = None, None, False
