@@ -6,8 +6,6 @@ import selectors
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from types import SimpleNamespace
-from unittest import mock
 
 from tests.agent.orders import START
 from towpath.agent.dispatching import Dispatcher
@@ -46,9 +44,7 @@ def simulated(test):
     @functools.wraps(test)
     def run(*arguments, **fixtures):
         with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
-            clock = SimpleNamespace(monotonic=runner.get_loop().time)
-            with mock.patch("towpath.runtime.retry.time", clock, create=True):
-                runner.run(test(*arguments, **fixtures))
+            runner.run(test(*arguments, **fixtures))
             assert not asyncio.all_tasks(runner.get_loop())
 
     return run
