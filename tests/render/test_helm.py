@@ -21,6 +21,10 @@ def showing(folder, name="shown", **expressions):
     return {f"{folder}/templates/shown.yaml": config_map(name).replace("data: {}\n", f"data:\n{lines}")}
 
 
+def by_kind(rendered):
+    return sorted(objects(rendered), key=lambda each: each["kind"])
+
+
 def shown(rendered):
     return by_name(rendered)["shown"]["data"]
 
@@ -122,6 +126,7 @@ async def test_local_dependencies_need_no_build_step(checkout):
             dependencies=[{"name": "leaf", "version": "*", "repository": "file://../leaf"}],
         )
         | showing("common", "{{ .Chart.Name }}")
+        | {"common/.helmignore": "draft.yaml", "common/templates/draft.yaml": config_map("draft")}
         | chart("leaf", "leaf")
         | showing("leaf", "leaf-{{ .Template.BasePath | sha256sum | trunc 4 }}")
     )
@@ -188,6 +193,29 @@ async def test_capabilities_and_lookup_see_the_real_cluster(
     assert len(objects(rendered)) == len(expected) + 1
     assert {name: by_name(rendered)[name] for name in expected} == expected
     assert {manifest.file for manifest in rendered.manifests} == files.keys() - {"app/Chart.yaml"}
+
+
+@both_helms
+async def test_objects_that_helm_cannot_check_come_out_as_they_do_offline(checkout, live, namespace, program):
+    folded = "folded: >\n  a\n    deeper\n  b\n\n  c\nkept: |+\n  a\n\nodd: [on, 0440, '1.10', =, 22:22]\n"
+    unnamed = config_map("a").replace("name: a", "generateName: run-")
+    checkout.write(
+        chart("app") | {"app/templates/a.yaml": config_map("a") + folded, "app/templates/b.yaml": unnamed}
+    )
+    checkout.write({"app/templates/c.yaml": config_map("c").replace("ConfigMap", "NotServed") + folded})
+    for name in ("on", "off"):
+        checkout.write(chart(f"app/charts/crds-{name}", f"crds-{name}"))
+        checkout.write(
+            {f"app/charts/crds-{name}/crds/deep/a.yml": json.dumps(definition(f"{name}.example.com"))}
+        )
+    checkout.write(
+        chart("app", dependencies=[{"name": "crds-off", "version": "1.0.0", "condition": "wanted"}])
+    )
+    checkout.write({"app/values.yaml": "wanted: false", "app/templates/NOTES.txt": "Thanks: for: installing"})
+    source = {"helm": {"program": program}}
+    offline = await checkout.render(source=source, namespace=namespace)
+    assert by_kind(await checkout.render(source=source, **live())) == by_kind(offline)
+    assert len(objects(offline)) == 4
 
 
 async def test_a_cluster_that_does_not_answer_is_temporary(checkout, tmp_path):

@@ -150,6 +150,14 @@ async def test_no_error_of_kustomize_shows_a_secret(checkout, encrypt):
         assert "marker" not in str(refusal.value)
 
 
+async def test_no_error_of_kustomize_shows_a_secrets_literal(checkout):
+    with pytest.raises(InputError, match="invalid literal source") as refusal:
+        await checkout.render(
+            {"app/kustomization.yaml": f"secretGenerator: [{{name: a, literals: [a={MARKER}, b]}}]"}
+        )
+    assert "marker" not in str(refusal.value)
+
+
 async def test_a_changed_file_or_a_missing_key_is_explained(checkout, encrypt, tmp_path):
     encrypted = encrypt(SECRET, "yaml", "--encrypted-regex=^stringData$")
     with pytest.raises(PermanentError, match=r"app/s\.yaml: cannot decrypt: .*edited without sops"):

@@ -37,6 +37,7 @@ _LASTING = {
     "not a URL that Towpath fetches; use https://, http://, ssh://, user@host:path or a local path": (
         r"transport '.*' not allowed|remote helper|strange (host|path)name|URL rejected|bad/illegal format"
     ),
+    "ssh is not installed": r"ssh: (command )?not found",
     "Git refuses to read it": r"dubious ownership|mismatched algorithms",
 }
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import semantic_version
 
+from towpath.model.base import content_hash
 from towpath.model.errors import InputError
 from towpath.model.yaml_text import as_utf8, write_yaml
 from towpath.render.charts.archives import (
@@ -17,9 +19,11 @@ from towpath.render.charts.archives import (
     subchart_names,
     unpack,
 )
+from towpath.render.charts.program import run_helm
 from towpath.render.charts.pulling import locked_chart
 from towpath.render.charts.values import parse_values
 from towpath.render.job import Job
+from towpath.render.leaks import safe_message
 from towpath.render.repository import RepoPath
 from towpath.render.sops import encrypted_form
 
@@ -35,17 +39,17 @@ async def assemble(job: Job, chart: RepoPath, depth: int = 0) -> ChartFiles:
     files = await asyncio.to_thread(_read_folder, chart)
     for path in list(files):
         if vendored := re.fullmatch(r"(charts/[^/_.][^/]*)/Chart\.yaml", path):
-            files |= _below(vendored[1], await assemble(job, chart / vendored[1], depth + 1))
+            subchart = await assemble(job, chart / vendored[1], depth + 1)
+            files |= {f"{vendored[1]}/{name}": content for name, content in subchart.items()}
     present = subchart_names(files, str(chart))
-    added = set()
-    for index, dependency in enumerate(_dependencies(files, chart, "Chart.yaml", "requirements.yaml")):
+    for dependency in _dependencies(files, chart, "Chart.yaml", "requirements.yaml"):
         if dependency["name"] in present:
             continue
-        subchart = await _fetch(job, chart, files, dependency, depth)
-        identity = (dependency["name"], str(description(subchart, "Chart.yaml", str(chart)).get("version")))
-        if identity not in added:
-            added.add(identity)
-            files |= _below(f"charts/dependency-{index}", subchart)
+        archive = await _fetch(job, chart, files, dependency, depth)
+        name = dependency["name"]
+        # By name and version, so that two aliases of one chart share a file.
+        version = description(unpack(archive, name), "Chart.yaml", name).get("version")
+        files[f"charts/{content_hash(f'{name} {version}'.encode())[:12]}.tgz"] = archive
     return files
 
 
@@ -74,10 +78,10 @@ def _read_folder(chart: RepoPath) -> ChartFiles:
 
 async def _fetch(
     job: Job, chart: RepoPath, files: ChartFiles, dependency: dict[str, str], depth: int
-) -> ChartFiles:
+) -> bytes:
     name, repo, version = dependency["name"], dependency["repository"], dependency["version"]
     if repo.startswith("file://"):
-        return await assemble(job, (chart / repo.removeprefix("file://")).must_exist(), depth + 1)
+        return await _package(job, (chart / repo.removeprefix("file://")).must_exist(), depth + 1)
     if not repo:
         raise InputError(f"{chart}: dependency {name} names no repository, and is not in charts/")
     if repo.startswith(("@", "alias:")):
@@ -93,7 +97,17 @@ async def _fetch(
             f"{chart}: Chart.lock has {name} {locked[0]}, but Chart.yaml asks for {version}; "
             "run `helm dependency update`"
         )
-    return unpack(await locked_chart(job, repo, name, fitting[0] if fitting else version), name)
+    return await locked_chart(job, repo, name, fitting[0] if fitting else version)
+
+
+async def _package(job: Job, chart: RepoPath, depth: int) -> bytes:
+    """As `helm dependency build` would, so that its own .helmignore counts and its parent's does not."""
+    folder = Path(tempfile.mkdtemp(dir=job.workspace))
+    await asyncio.to_thread(write_chart, await assemble(job, chart, depth), folder / "chart")
+    packed = await run_helm(job, "package", f"--destination={folder}", folder / "chart")
+    if packed.code:
+        raise InputError(f"{chart}: helm: {safe_message(job, packed.stderr)}")
+    return next(folder.glob("*.tgz")).read_bytes()
 
 
 def _dependencies(files: ChartFiles, chart: RepoPath, *names: str) -> list[dict[str, str]]:
@@ -118,7 +132,3 @@ def _satisfies(version: str, constraint: str) -> bool:
         return semantic_version.Version.coerce(version.removeprefix("v")) in semantic_version.NpmSpec(strict)
     except ValueError:
         return True
-
-
-def _below(folder: str, files: ChartFiles) -> ChartFiles:
-    return {f"{folder}/{path}": content for path, content in files.items()}

@@ -2,24 +2,36 @@
 
 import asyncio
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.manifest import Manifest
 from towpath.model.yaml_text import read_yaml, write_yaml
-from towpath.render.charts.program import UNREACHABLE, home, run_helm
+from towpath.render.charts.program import UNREACHABLE, run_helm
 from towpath.render.charts.values import integer_flags
 from towpath.render.job import Job
 from towpath.render.leaks import safe_message
 from towpath.render.manifests import manifests_in
+from towpath.runtime.subprocesses import Finished
 
 SKIP_SCHEMA = "--skip-schema-validation"
 
 _SOURCE_COMMENT = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
-_FILE_ANNOTATION = "postrenderer.helm.sh/postrender-filename"
+# As forgiving as Helm's own, which lets `{{-` pull a document up onto its separator's line.
+_SEPARATOR = re.compile(r"^---", re.MULTILINE)
 _CHECK_FAILED = re.compile(r"unable to build kubernetes objects|could not get information about the resource")
+_NOT_YAML = "towpath: stops: here"
+_PRINT_CRDS = r"""
+{{- define "towpath.crds" }}
+  {{- range $path, $_ := .Files.Glob "crds/**.{yaml,yml,json}" }}
+    {{- printf "\n---\n# Source: %s/%s\n%s" $.Chart.Name $path ($.Files.Get $path) }}
+  {{- end }}
+  {{- range .Subcharts }}{{ include "towpath.crds" . }}{{ end }}
+{{- end }}
+{{- include "towpath.crds" . }}
+---
+"""
 
 
 async def template(
@@ -31,20 +43,14 @@ async def template(
     arguments = [f"--namespace={request.namespace}", "--include-crds", "--values=-", *flags]
     arguments += [*integer_flags(request.values), *await _cluster_flags(job), "--", release, str(chart)]
     finished = await run_helm(job, "template", *arguments, stdin=write_yaml(values))
-    withheld = b""
     if finished.code and _CHECK_FAILED.search(finished.stderr):
-        # Helm gives up on a kind that the cluster does not serve yet, as when its CRD is in this very chart.
-        # A post-renderer sees the objects before that check, and keeps them from it.
-        kept = job.scratch / "withheld.yaml"
-        withholding = await _withholding_post_renderer(job, kept)
-        finished = await run_helm(job, "template", *withholding, *arguments, stdin=write_yaml(values))
-        withheld = kept.read_bytes() if kept.exists() else b""
+        finished = await _without_checks(job, chart, arguments, values)
     if finished.code:
         said = finished.stderr.replace(str(chart), name).partition("\n\nUse --debug")[0]
         cause = safe_message(job, said[max(said.find("Error: "), 0) :])
         passing = request.live and UNREACHABLE.search(cause) and "execution error at" not in cause
         raise (TemporaryError if passing else InputError)(f"{name}: helm: {cause}")
-    return await asyncio.to_thread(lambda: [*_parse(withheld, name), *_parse(finished.stdout, name)])
+    return await asyncio.to_thread(_parse, finished.stdout, name)
 
 
 async def _cluster_flags(job: Job) -> list[str]:
@@ -62,44 +68,36 @@ async def _is_helm_3(job: Job) -> bool:
     return (await run_helm(job, "version", "--short")).stdout.startswith(b"v3.")
 
 
-async def _withholding_post_renderer(job: Job, kept: Path) -> list[str]:
-    # The script is an argument, because memory file systems forbid running files.
-    script = f"cat >> {shlex.quote(str(kept))}; echo '# withheld'"
-    kept.unlink(missing_ok=True)
-    if await _is_helm_3(job):
-        return ["--post-renderer=sh", "--post-renderer-args=-c", f"--post-renderer-args={script}"]
-    plugin = {
-        "apiVersion": "v1",
-        "type": "postrenderer/v1",
-        "name": "withhold",
-        "version": "1.0.0",
-        "runtime": "subprocess",
-        "runtimeConfig": {"platformCommand": [{"command": "sh", "args": ["-c", script]}]},
-    }
-    folder = home(job) / "data" / "plugins" / "withhold"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "plugin.yaml").write_bytes(write_yaml(plugin))
-    return ["--post-renderer=withhold"]
+async def _without_checks(job: Job, chart: Path, arguments: list[str], values: dict[str, Any]) -> Finished:
+    """Helm gives up on a kind that the cluster does not serve yet, as when its CRD is in this very chart.
+
+    No flag skips that check, and Helm 4's post-renderers change folded text. But with --debug, a file that
+    is not YAML makes it stop earlier and print all that it rendered. That includes the hooks, which
+    --no-hooks keeps it from printing twice, but not crds/, which the file therefore adds.
+    """
+    stopper = chart / "templates" / "towpath-stopper.yaml"
+    stopper.parent.mkdir(exist_ok=True)
+    stopper.write_text(_PRINT_CRDS + _NOT_YAML)
+    try:
+        finished = await run_helm(
+            job, "template", "--debug", "--no-hooks", *arguments, stdin=write_yaml(values)
+        )
+    finally:
+        stopper.unlink()
+    if _NOT_YAML.encode() not in finished.stdout:
+        return finished
+    return Finished(0, finished.stdout.replace(_NOT_YAML.encode(), b""), "")
 
 
 def _parse(output: bytes, chart: str) -> list[Manifest]:
     parts = ["", *_SOURCE_COMMENT.split(output.decode(errors="replace"))]
     manifests = []
-    for source, text in zip(parts[::2], parts[1::2], strict=True):
-        for document in read_yaml(text.encode(), f"the output of {_file(chart, source)}"):
-            file = _file(chart, _take_file_annotation(document.data) or source)
-            manifests += manifests_in(document.data, file)
+    for source, text in sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda pair: pair[0]):
+        file = _file(chart, source)
+        for written in _SEPARATOR.split(text):
+            for document in read_yaml(written.lstrip().encode(), f"the output of {file}"):
+                manifests += manifests_in(document.data, file)
     return manifests
-
-
-def _take_file_annotation(data: Any) -> str | None:
-    match data:
-        case {"metadata": {"annotations": dict(annotations)}} if _FILE_ANNOTATION in annotations:
-            file = str(annotations.pop(_FILE_ANNOTATION))
-            if not annotations:
-                del data["metadata"]["annotations"]
-            return file
-    return None
 
 
 def _file(chart: str, source: str) -> str:

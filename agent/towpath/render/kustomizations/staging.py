@@ -111,6 +111,12 @@ class Stage:
             key, _, reference = entry.partition("=") if "=" in entry else (entry.rsplit("/")[-1], "", entry)
             return f"{key}={await self._add_file(folder, reference, decrypt=secret, verbatim=True)}"
 
+        async def learn(literal: str) -> str:
+            self._job.request.redactor.add(literal.partition("=")[2] or literal)
+            return literal
+
+        if secret:
+            await _rewrite(data, f"{prefix}literals", learn)
         await _rewrite(data, f"{prefix}files", add_keyed)
         for field in ("envs", "env"):
             await _rewrite(data, prefix + field, functools.partial(self._add_file, folder, decrypt=secret))
