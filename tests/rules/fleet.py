@@ -49,6 +49,7 @@ class Fleet:
         self.listeners = []
         """Each is called with every journal entry, and every `Act` in a cluster."""
         self._sightings = {}
+        self._beating = set()
         self._listening_since = None
         self._ids = itertools.count(1)
 
@@ -114,8 +115,15 @@ class Fleet:
             self._commit()
 
     def hear(self, agent):
-        if agent.is_up and agent.name in self.configuration.clusters:
-            self._sightings[agent.name] = Sighting(agent.heartbeat(), agent.now, self.now)
+        last = self._sightings.get(agent.name)
+        if not agent.is_up or agent.name not in self.configuration.clusters:
+            self._beating.discard(agent.name)
+            return
+        if agent.name in self._beating:
+            # A long tick stands for all the heartbeats that were sent meanwhile.
+            last = replace(last, heard=self.now)
+        self._beating.add(agent.name)
+        self._sightings[agent.name] = Sighting(agent.heartbeat(), agent.now, self.now).after(last)
 
     def decide(self):
         for app in self.ledger.apps:

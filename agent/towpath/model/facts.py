@@ -26,6 +26,8 @@ class RequestAnswered(Fact):
     event_type: ClassVar[str] = "towpath.request.answered.v1"
 
     by: str
+    via: str | None = None
+    """The identity that signed the request, if it spoke for `by`."""
     id: str
     type: str
     request: str

@@ -11,6 +11,7 @@ from towpath.model.objects import FieldSelector, ImageRule
 from towpath.model.promotion import DriftPolicy
 from towpath.model.source import DEFAULT_SOURCE, Source
 from towpath.model.steps import DEPLOY, Step
+from towpath.model.subscription import Subscription
 
 When = Literal["always", "manual", "never"]
 Amount = Annotated[
@@ -169,6 +170,8 @@ class PipelineSpec(Model):
     values: Values = Field(default_factory=dict)
     """Helm values or template parameters. Environments and targets add theirs."""
     images: dict[str, ImageRule] = Field(default_factory=dict)
+    subscriptions: list[Subscription] = Field(default_factory=list)
+    """Images whose CDEvent `artifact.published` starts a release."""
     image_fields: list[FieldSelector] = Field(default_factory=list)
     """Further fields that hold images."""
     ignore_fields: list[FieldSelector] = Field(default_factory=list)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import get_args
 
-from towpath.model.documents import Grant, Role
+from towpath.model.documents import Grant, Identity, Role
 from towpath.rules.configuration import Configuration
 
 
@@ -22,6 +22,8 @@ class Principal:
     name: str
     grants: Sequence[Grant]
     refs: Sequence[str] | None = None
+    via: str | None = None
+    """Who speaks for it."""
 
     def may(self, role: Role, app: str | None = None, environment: str | None = None) -> bool:
         """Leaving out the app or the environment asks for all of them."""
@@ -44,9 +46,13 @@ def administrator(name: str) -> Principal:
     return Principal(name, [Grant(role=role) for role in get_args(Role)])
 
 
+def principal_for(identity: Identity) -> Principal:
+    return Principal(identity.name, identity.spec.roles, identity.spec.refs)
+
+
 def principal_of(key: str, admins: Mapping[str, str], configuration: Configuration) -> Principal | None:
     """`admins` gives each one's key by name, as the coordinator's settings do."""
     if admin := next((name for name, admin_key in admins.items() if admin_key == key), None):
         return administrator(admin)
     identity = configuration.identity_by_key.get(key)
-    return Principal(identity.name, identity.spec.roles, identity.spec.refs) if identity else None
+    return principal_for(identity) if identity else None

@@ -1,7 +1,7 @@
 """When an environment's windows let a rollout start."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -23,8 +23,9 @@ _MOST_HOPS = 1000
 def next_beginning(window: Window, after: datetime) -> datetime | None:
     """Raises CronSimError or ZoneInfoNotFoundError for a window that cannot be read."""
     line = (window.allow or window.deny or "").strip()
-    found = next(CronSim(_SHORTHANDS.get(line, line), after.astimezone(ZoneInfo(window.timezone))), None)
-    return found.astimezone(UTC) if found else None
+    local = CronSim(_SHORTHANDS.get(line, line), after.astimezone(ZoneInfo(window.timezone)))
+    # In the hour that autumn repeats, the library can give a time that has already passed.
+    return next((found for one in local if (found := one.astimezone(UTC)) > after), None)
 
 
 def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
@@ -47,7 +48,4 @@ def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
 def _end_of_stretch(window: Window, moment: datetime) -> datetime | None:
     """Durations are elapsed time, so a change of the clocks neither lengthens nor shortens a window."""
     began = next_beginning(window, moment - window.duration)
-    while began and began + window.duration <= moment:
-        # The hour that repeats in autumn can give a beginning before the time asked for.
-        began = next_beginning(window, began + timedelta(seconds=1))
     return began + window.duration if began and began <= moment else None

@@ -39,8 +39,9 @@ def _is_behind(there: TargetState | None, current: Current) -> bool:
     if there is None:
         return True
     order, holds = there.order, there.holds
-    was_removed = order.action == "remove" and (order.epoch, order.sequence) >= current.first_order
-    if was_removed or not order.has_ended:
+    if (order.epoch, order.sequence) < current.first_order:
+        return True
+    if order.action == "remove" or not order.has_ended:
         return False
     if holds is None or (holds.epoch, holds.sequence) < current.first_order:
         return True

@@ -101,6 +101,10 @@ class Configuration(Model):
         return {key: identity for identity in self.identities.values() for key in identity.spec.keys}
 
     @cached_property
+    def identity_by_token(self) -> dict[str, Identity]:
+        return {token: identity for identity in self.identities.values() for token in identity.spec.tokens}
+
+    @cached_property
     def definitions(self) -> dict[tuple[str, str], Definition]:
         """Filled on demand by `rules.definition`."""
         return {}

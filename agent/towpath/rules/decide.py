@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from towpath.model import requests
+from towpath.model.event import Event
 from towpath.model.facts import Fact, ReleaseRecalled
 from towpath.model.requests import Answer, Request
 from towpath.model.rollout import Signature
@@ -40,9 +41,11 @@ _HANDLERS: dict[type[Request], Callable[[Case, Any], Decision]] = {
 _RULES = (run_on, earn_soak, open_next, catch_up, keep_prepared, start_next, archive)
 
 
-def decide_request(state: AppState, principal: Principal, request: Request, world: World) -> Decision:
+def decide_request(state: AppState, principal: Principal, event: Event[Request], world: World) -> Decision:
     """May raise NeedsRecall."""
-    case = Case(state, principal, Signature(by=principal.name, at=world.now, reason=request.reason), world)
+    request = event.data
+    signature = Signature(by=principal.name, at=world.now, reason=request.reason)
+    case = Case(state, principal, signature, event.time, world)
     try:
         facts, answer = _HANDLERS[type(request)](case, request)
     except Refusal as refusal:

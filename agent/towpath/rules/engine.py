@@ -4,6 +4,7 @@ The caller owes two things. It takes `entries` and `dispatches` and commits them
 the inputs, before anyone hears an answer. And if that commit fails, it throws the engine and its ledger away.
 """
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -35,8 +36,15 @@ class Engine:
         self.entries: list[Decided] = []
         self.dispatches: list[Dispatch] = []
 
-    def request(self, principal: Principal, event: Event[Request], digest: str, world: World) -> Answer:
-        """May raise NeedsRecall."""
+    def request(
+        self,
+        principal: Principal,
+        event: Event[Request],
+        digest: str,
+        world: World,
+        may_journal_idle: Callable[[], bool] = lambda: True,
+    ) -> Answer:
+        """May raise NeedsRecall. `may_journal_idle` is asked about a request that changes nothing."""
         key, expires = event.data.key, event.expirytime
         chain = self.ledger.chain(key)
         if first := chain.answers.get(f"{principal.name}/{event.id}"):
@@ -52,9 +60,12 @@ class Engine:
             )
         # An approval, say, must meet the state that the statuses before it have led to.
         self.advance(key, world)
-        facts, answer = decide_request(self.ledger.app(key), principal, event.data, world)
+        facts, answer = decide_request(self.ledger.app(key), principal, event, world)
+        if not facts and not may_journal_idle():
+            return answer
         answered = RequestAnswered(
             by=principal.name,
+            via=principal.via,
             id=event.id,
             type=event.type,
             request=digest,

@@ -25,7 +25,11 @@ def problems_of(order: Order) -> list[Problem]:
             *problems,
         ]
     if order.phase == "void":
-        return [Problem(message="the order never began there, or the cluster no longer has it")]
+        return [
+            Problem(
+                message="the order is void" + (f": {report.message}" if report and report.message else "")
+            )
+        ]
     if order.phase == "succeeded":
         return problems or [Problem(message="it is no longer healthy")]
     return problems or [Problem(message=(report.message if report else "") or "its agent gave no reason")]

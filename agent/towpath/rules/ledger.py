@@ -34,6 +34,12 @@ class Ledger(Mutable):
     apps: dict[str, AppState] = Field(default_factory=dict)
     configuration: Configuration = Configuration()
     """Empty but in the partition of `_system`."""
+    signers: dict[str, int] = Field(default_factory=dict)
+    """Each coordinator key that has signed here, and the offset where its entries end. The latest is last."""
+
+    def note_signer(self, key: str, until: int) -> None:
+        self.signers.pop(key, None)
+        self.signers[key] = until
 
     def chain(self, key: str) -> Chain:
         if key not in self.chains:

@@ -1,11 +1,11 @@
 """Soak is earned where a release runs, whether or not anything waits for it yet, and is then kept."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from towpath.model.facts import Fact, SoakEarned
 from towpath.model.pipeline import Environment, count_of
-from towpath.model.state import AppState, Current
+from towpath.model.state import AppState, Current, TargetState
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import define
 from towpath.rules.world import World
@@ -15,19 +15,38 @@ def earn_soak(state: AppState, world: World) -> list[Fact]:
     for environment, current, duration in soaks_under_way(state, world.configuration):
         if world.now - current.since < duration:
             continue
-        defined = define(world.configuration, state.app, environment).targets
-        held = state.environment(environment).targets
-        soaked = [
-            there
-            for target in defined
-            if (there := held.get(target.name))
-            and there.holds
-            and there.holds.version == current.version
-            and world.has_stayed_healthy(there, duration)
-        ]
-        if len(soaked) >= max(1, count_of(current.definition.policy.quorum, len(defined))):
+        held, needed = _holders(state, environment, current, world.configuration)
+        if sum(world.has_stayed_healthy(there, duration) for there in held) >= needed:
             return [SoakEarned(version=current.version, environment=environment, duration=duration)]
     return []
+
+
+def soaking_since(state: AppState, environment: str, version: str, world: World) -> datetime | None:
+    """None unless it is current there, and a quorum is known to be healthy."""
+    current = state.environment(environment).current
+    if current is None or current.version != version:
+        return None
+    held, needed = _holders(state, environment, current, world.configuration)
+    times = sorted(
+        one.healthy_since for one in held if one.healthy_since and not world.silence(one.target.cluster)
+    )
+    return max(current.since, times[needed - 1]) if len(times) >= needed else None
+
+
+def _holders(
+    state: AppState, environment: str, current: Current, configuration: Configuration
+) -> tuple[list[TargetState], int]:
+    """The environment's targets that hold its current release, and how many make a quorum."""
+    defined, known = (
+        define(configuration, state.app, environment).targets,
+        state.environment(environment).targets,
+    )
+    held = [
+        there
+        for target in defined
+        if (there := known.get(target.name)) and there.holds and there.holds.version == current.version
+    ]
+    return held, max(1, count_of(current.definition.policy.quorum, len(defined)))
 
 
 def soaks_under_way(

@@ -1,7 +1,7 @@
 """Everything that a decision needs from outside its app."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from towpath.model.promotion import Target
@@ -29,6 +29,15 @@ class Sighting:
     """By the sender's clock."""
     heard: datetime
     """By ours."""
+    returned: datetime | None = None
+    """When it was last heard again after silence or trouble."""
+
+    def after(self, last: "Sighting | None") -> "Sighting":
+        """This one, as the successor of `last`."""
+        if last is None:
+            return self
+        is_unbroken = last.is_recent(self.heard) and not last.heartbeat.trouble
+        return replace(self, returned=last.returned if is_unbroken else self.heard)
 
     def is_recent(self, now: datetime) -> bool:
         """One from the future is not: our clock has been set back, and it says nothing of theirs now."""
@@ -94,25 +103,22 @@ class World:
         return self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
 
     def confirmed_time(self, clusters: Iterable[str]) -> datetime:
-        """Now, unless our clock has run far ahead of the last word from all of these."""
-        told = (self.sightings[one].sent for one in clusters if one in self.sightings)
-        return min(self.now, max(told, default=self.now) + CLOCK_TOLERANCE)
+        """Now, unless our clock is far ahead of the last word from all of these."""
+        told = max((self.sightings[one].sent for one in clusters if one in self.sightings), default=self.now)
+        return told if self.now - told > CLOCK_TOLERANCE else self.now
 
     def is_overdue(self, deadline: datetime) -> bool:
         """The slack lets the agent's own report, which knows the cause, arrive first."""
         return self.has_listened and self.now > deadline + _SLACK
 
     def has_stayed_healthy(self, target: TargetState, duration: timedelta) -> bool:
-        """Both clocks must say so, and the agent must have looked since it last started.
-
-        Heartbeats overtake statuses that have piled up, so it is never so just after we were away.
-        """
-        sighting = self.sightings.get(target.target.cluster)
-        if not (sighting and target.healthy_since and target.healthy_since_there):
+        """Both clocks must say so, and the agent must have looked since it last started."""
+        sighting, since = self.sightings.get(target.target.cluster), target.healthy_since
+        if not (sighting and since and target.healthy_since_there) or self.silence(target.target.cluster):
             return False
-        return (
-            self.has_listened
-            and self.silence(target.target.cluster) is None
-            and sighting.heartbeat.boot == target.order.mark[0]
-            and min(self.now - target.healthy_since, sighting.sent - target.healthy_since_there) >= duration
-        )
+        # Heartbeats overtake the statuses that piled up while either side was away.
+        returns = filter(None, (self.listening_since, sighting.returned))
+        if any(since < returned > self.now - LISTENING_GRACE for returned in returns):
+            return False
+        elapsed = min(self.now - since, sighting.sent - target.healthy_since_there)
+        return sighting.heartbeat.boot == target.order.mark[0] and elapsed >= duration

@@ -5,6 +5,9 @@ from datetime import datetime
 from towpath.model import facts
 from towpath.model.state import AppState
 from towpath.rules.evolve import environments, releases, rollouts, targets
+from towpath.rules.evolve.targets import orders_cited
+
+__all__ = ["evolve", "orders_cited"]
 
 
 def evolve(state: AppState, fact: facts.Fact, at: datetime) -> None:

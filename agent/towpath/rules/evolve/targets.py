@@ -58,16 +58,21 @@ def withdraw(state: AppState, rollout: Rollout, target: str, stages: Iterable[St
             there.order.withdrawn = True
 
 
+def orders_cited(state: AppState, environment: str, target: str, promotion: str) -> list[Order]:
+    """Each record of one promotion."""
+    legs = (one.legs.get(target) for one in state.rollouts.values() if one.environment == environment)
+    orders = [order for leg in legs if leg for order in leg.orders]
+    if there := state.environment(environment).targets.get(target):
+        orders.append(there.order)
+    return [order for order in orders if order.id == promotion]
+
+
 def take_report(state: AppState, fact: facts.TargetReported, at: datetime) -> None:
     report = fact.report
-    legs = (
-        one.legs.get(fact.target) for one in state.rollouts.values() if one.environment == fact.environment
-    )
-    for order in (order for leg in legs if leg for order in leg.orders if order.id == fact.promotion):
+    for order in orders_cited(state, fact.environment, fact.target, fact.promotion):
         _note_on_order(order, fact, at)
     there = state.environment(fact.environment).targets.get(fact.target)
     if there and there.order.id == fact.promotion:
-        _note_on_order(there.order, fact, at)
         _note_on_target(there, fact, at)
     if report.preparation and (release := state.releases.get(fact.version)):
         matched = {use.choice for use in report.preparation.images if use.choice}

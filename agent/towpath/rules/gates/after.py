@@ -11,6 +11,8 @@ def after(entry: Entry) -> Wait | None:
     if failed := [name for name in blocking if standing[name] == "failed"]:
         remedy = entry.command("promote", failed[0])
         return Wait(gate="after", cause=f"it failed in {listing(failed)}", remedy=remedy, needs_person=True)
+    if blocking and set(blocking) <= set(entry.after.any):
+        return Wait(gate="after", cause=f"its rollout in {listing(blocking)} has not ended yet")
     if blocking:
         return Wait(gate="after", cause=f"it has not succeeded in {listing(blocking)} yet")
     if entry.after.any and all(standing[name] != "passed" for name in entry.after.any):

@@ -1,7 +1,10 @@
+from datetime import datetime, timedelta
+
 from towpath.model.durations import format_duration
 from towpath.model.pipeline import Predecessors
 from towpath.model.rollout import Wait
 from towpath.rules.gates.entry import Entry
+from towpath.rules.soaking import soaking_since
 from towpath.rules.wording import listing
 
 
@@ -9,41 +12,47 @@ def soak(entry: Entry) -> Wait | None:
     """It has been current and healthy for long enough in the environments before. See `rules.soaking`."""
     if not (duration := entry.environment.soak) or entry.is_overridden:
         return None
-
-    def has_soaked(name: str) -> bool:
-        return (passed := entry.release.passed(name)) is not None and passed.soaked >= duration
-
-    def has_moved_on(name: str) -> bool:
-        current = entry.state.environment(name).current
-        return entry.release.passed(name) is not None and (
-            current is None or current.version != entry.version
-        )
-
     grounds = _grounds(entry)
-    short = [name for name in grounds.all if not has_soaked(name)]
-    lost = [name for name in short if has_moved_on(name)]
-    if grounds.any and not any(map(has_soaked, grounds.any)):
-        either = [name for name in grounds.any if entry.release.passed(name)] or grounds.any
-        short.append(listing(either, "or"))
-        lost += either if all(map(has_moved_on, either)) else []
-    if lost:
-        cause = f"it was replaced in {listing(lost)} before it had soaked for {format_duration(duration)}"
-        return Wait(gate="soak", cause=cause, remedy=entry.override_command, needs_person=True)
-    if not short:
+    either = [name for name in grounds.any if entry.release.passed(name)] or grounds.any
+    # One environment of each of these must have earned it.
+    choices = [*([name] for name in grounds.all), *([either] if either else [])]
+    if not (
+        short := [names for names in choices if not any(_has_soaked(entry, one, duration) for one in names)]
+    ):
         return None
-    since = [current.since for name in short if (current := entry.state.environment(name).current)]
-    since += [
-        there.healthy_since
-        for name in short
-        for there in entry.state.environment(name).targets.values()
-        if there.healthy_since
-    ]
+    long = format_duration(duration)
+    if lost := [names for names in short if all(_was_replaced(entry, one) for one in names)]:
+        cause = f"it was replaced in {_named(lost)} before it had soaked for {long}"
+        return Wait(gate="soak", cause=cause, remedy=entry.override_command, needs_person=True)
+    beginnings = [since for names in short if (since := _earliest_beginning(entry, names))]
+    is_under_way = len(beginnings) == len(short)
     return Wait(
         gate="soak",
-        cause=f"it has not been healthy in {listing(short)} for {format_duration(duration)} yet",
+        cause=f"it has not been healthy in {_named(short)} for {long} yet"
+        + ("" if is_under_way else ", and is not known to be healthy now"),
         remedy=entry.override_command,
-        until=max(since) + duration if since and all(map(entry.release.passed, short)) else None,
+        until=max(beginnings) + duration if is_under_way else None,
     )
+
+
+def _has_soaked(entry: Entry, environment: str, duration: timedelta) -> bool:
+    return (passed := entry.release.passed(environment)) is not None and passed.soaked >= duration
+
+
+def _was_replaced(entry: Entry, environment: str) -> bool:
+    current = entry.state.environment(environment).current
+    return entry.release.passed(environment) is not None and (
+        current is None or current.version != entry.version
+    )
+
+
+def _earliest_beginning(entry: Entry, environments: list[str]) -> datetime | None:
+    times = (soaking_since(entry.state, name, entry.version, entry.world) for name in environments)
+    return min(filter(None, times), default=None)
+
+
+def _named(choices: list[list[str]]) -> str:
+    return listing(listing(names, "or") for names in choices)
 
 
 def _grounds(entry: Entry) -> Predecessors:

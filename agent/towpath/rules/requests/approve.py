@@ -65,6 +65,8 @@ def _waiting(case: Case, request: RolloutRequest) -> tuple[Entry, Rollout]:
     title = f"{request.app} {request.version} is not waiting in {request.environment}"
     if entry.rollout is None:
         last, waits = case.state.rollout_of(request.version, request.environment), shut(BEFORE_PREPARE, entry)
+        if last and last.phase == "succeeded":
+            raise Refusal(f"{title}: it has succeeded there")
         cause = f"its rollout ended as {last.phase}" if last else "; ".join(wait.cause for wait in waits)
         raise Refusal(f"{title}: {cause}", [f"next: {wait.remedy}" for wait in waits if wait.remedy])
     if entry.rollout.phase == "running":

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from towpath.model.documents import Pipeline
@@ -33,6 +34,8 @@ class Case:
     state: AppState
     principal: Principal
     signature: Signature
+    sent: datetime
+    """By the sender's clock."""
     world: World
     revived: dict[str, ReleaseState] = field(default_factory=dict)
     """Archived releases that come back into the state, if the request is accepted."""

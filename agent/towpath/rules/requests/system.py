@@ -85,7 +85,8 @@ def freeze(case: Case, request: FreezeRequest) -> Decision:
         )
     if request.duration is not None and not request.duration:
         raise Refusal("a freeze of no length would stop nothing")
-    until = case.world.now + request.duration if request.duration else None
+    # By the later clock, so that it is not over early once ours has been put right.
+    until = max(case.world.now, case.sent) + request.duration if request.duration else None
     made = Freeze(
         app=request.app,
         environment=request.environment,
