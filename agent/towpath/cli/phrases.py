@@ -10,6 +10,7 @@ from towpath.cli.screen import line, style_of
 from towpath.model.durations import roughly
 from towpath.model.status import Effect
 from towpath.views.findings import Finding, cause_of
+from towpath.views.journey import SETBACKS
 from towpath.views.rollouts import RolloutView, TargetProgress
 
 
@@ -44,10 +45,15 @@ def next_line(remedy: str, indent: int) -> Text:
     return line(("next: ", "dim"), (remedy, "bold"), indent=indent)
 
 
-def finding_lines(findings: Iterable[Finding], indent: int = 0) -> list[Text]:
+def finding_lines(findings: Iterable[Finding], now: datetime | None = None, indent: int = 0) -> list[Text]:
+    """Given `now`, each says how old it is."""
     lines = []
     for finding in findings:
-        lines.append(line((finding.headline, style_of(finding.state)), indent=indent))
+        age = ""
+        if now and finding.since:
+            is_over = finding.state in ("succeeded", *SETBACKS)
+            age = f" ({ago(finding.since, now) if is_over else 'for ' + roughly(now - finding.since)})"
+        lines.append(line((finding.headline, style_of(finding.state)), (age, "dim"), indent=indent))
         lines += [line(detail, indent=indent + 2) for detail in finding.details]
         lines += [next_line(remedy, indent + 2) for remedy in finding.next]
     return lines

@@ -10,6 +10,7 @@ from rich.text import Text
 from towpath.cli.phrases import rollout_in_words, target_in_words
 from towpath.cli.screen import Part, badge, console, line, print_lines, table
 from towpath.model.durations import roughly
+from towpath.rules.wording import listing
 from towpath.views.findings import cause_of
 from towpath.views.journey import Stop
 from towpath.views.rollouts import RolloutView
@@ -87,6 +88,8 @@ def picture(stops: list[Stop], trouble: str) -> Text:
     for stop in stops:
         rollout = stop.rollout
         words = _causes(stop) or (rollout_in_words(rollout) if rollout and stop.state != "failed" else "")
+        if stop.state in ("upcoming", "manual"):
+            words = f"after {listing(stop.after.names)}" if stop.after.names else ""
         took = roughly((rollout.ended or now) - rollout.opened) if rollout else ""
         is_idle = stop.state in _UNEVENTFUL
         rows.append(
@@ -95,7 +98,7 @@ def picture(stops: list[Stop], trouble: str) -> Text:
         if rollout and stop.state in ("preparing", "running", "failed"):
             rows += _target_rows(rollout)
         if restore := stop.restore:
-            rows.append(["  restore", badge(restore.state), "", "; ".join(restore.notes)])
+            rows.append(["  restore", badge(restore.state), "", "".join(restore.notes[:1])])
     lines = table(rows)
     lines += [badge("unknown", trouble)] if trouble else []
     text = Text("\n", no_wrap=True, overflow="ellipsis").join(one.split()[0] for one in lines)

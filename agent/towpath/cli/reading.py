@@ -1,12 +1,19 @@
 """Looks up what a command names in the followed state, or says what there is instead."""
 
+from datetime import UTC, datetime
+
+from towpath.cli.output import tell
 from towpath.client.following import Follower
 from towpath.client.installation import Installation
 from towpath.client.journal import read_history
+from towpath.client.presence import COORDINATOR
 from towpath.model.errors import InputError
+from towpath.model.event import Event
+from towpath.model.facts import Fact
 from towpath.model.state import AppState
 from towpath.model.validation import suggestion
 from towpath.views.archive import with_archived
+from towpath.views.clusters import CoordinatorView, view_coordinator
 
 
 def known_app(follower: Follower, app: str) -> AppState:
@@ -28,10 +35,23 @@ def require_environment(follower: Follower, app: str | None, environment: str, f
         raise InputError(f"{flag}: {owner} no environment {environment}{suggestion(environment, known)}")
 
 
+def coordinator_of(follower: Follower) -> CoordinatorView:
+    return view_coordinator(follower.presence.sightings.get(COORDINATOR), datetime.now(UTC))
+
+
+def warn_if_stale(follower: Follower) -> None:
+    if trouble := coordinator_of(follower).trouble:
+        tell(f"warning: {trouble}, so this may be out of date")
+
+
+async def chain_of(installation: Installation, app: str) -> list[Event[Fact]]:
+    return [event async for event in read_history(installation, [app])]
+
+
 async def state_with(installation: Installation, state: AppState, version: str) -> AppState:
     """A state that has this release, even if it was archived."""
     if version in state.releases:
         return state
     if version not in state.archived:
         raise InputError(f"{state.app} has no release {version}{suggestion(version, state.releases)}")
-    return with_archived(state, version, [event async for event in read_history(installation, [state.app])])
+    return with_archived(state, version, await chain_of(installation, state.app))

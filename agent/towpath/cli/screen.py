@@ -79,3 +79,7 @@ def print_lines(lines: Iterable[Text], *, stderr: bool = False) -> None:
     # Written by us, since rich answers a closed pipe with exit code 1.
     screen.file.write(captured.get())
     screen.file.flush()
+
+
+def paragraphs(blocks: Iterable[Sequence[Text]]) -> list[Text]:
+    return [one for block in blocks if block for one in (*block, Text())][:-1]

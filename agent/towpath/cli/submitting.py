@@ -5,18 +5,16 @@ from pathlib import Path
 
 import typer
 
-from towpath.bus.keys import PrivateKey
 from towpath.cli.options import Format
 from towpath.cli.output import ExitCode, show_json
 from towpath.cli.phrases import finding_lines
 from towpath.cli.progress import progress_display
-from towpath.cli.reading import require_environment, state_with
+from towpath.cli.reading import coordinator_of, require_environment, state_with
 from towpath.cli.request_flags import Waiting
 from towpath.cli.screen import line, print_lines
 from towpath.client.following import Follower, follow
 from towpath.client.installation import Installation, connect
-from towpath.client.presence import COORDINATOR
-from towpath.client.requesting import ANSWER_TIMEOUT, send
+from towpath.client.requesting import ANSWER_TIMEOUT, send, signing_key
 from towpath.model.durations import format_duration
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.requests import Answer, ReleaseRequest, Reply, Request
@@ -24,7 +22,6 @@ from towpath.model.rollout import Rollout
 from towpath.runtime.lifetime import run_main
 from towpath.runtime.settings.loading import load_settings
 from towpath.runtime.settings.process import Settings
-from towpath.views.clusters import view_coordinator
 from towpath.views.verdict import Goal, Until, Verdict, judge
 
 _EXIT_CODES = {"done": ExitCode.DONE, "failed": ExitCode.FAILED, "waiting": ExitCode.WAITING}
@@ -36,7 +33,7 @@ def submit(request: Request, config: Path | None, output: Format, waiting: Waiti
 
 
 async def _submit(settings: Settings, request: Request, output: Format, waiting: Waiting | None) -> ExitCode:
-    key = PrivateKey.load(settings.key)
+    key = signing_key(settings)
     async with connect(settings) as installation:
         if waiting is None:
             return _report_answer((await send(installation, key, request)).answer, output)
@@ -107,10 +104,7 @@ class _Wait:
                     # A poll may have ended in the middle of a transaction: between a failure and its restore.
                     await follower.catch_up()
                     verdict = await self._judge()
-                coordinator = view_coordinator(
-                    follower.presence.sightings.get(COORDINATOR), datetime.now(UTC)
-                )
-                draw(verdict.environments, coordinator.trouble)
+                draw(verdict.environments, coordinator_of(follower).trouble)
                 if verdict.final or self._is_late():
                     return verdict
                 await follower.poll(_REDRAW_EVERY)

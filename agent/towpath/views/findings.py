@@ -1,5 +1,7 @@
 """What became of a rollout, in sentences: what, where, why, and what to do next."""
 
+from datetime import datetime
+
 from pydantic import Field
 
 from towpath.model.base import Model
@@ -23,6 +25,7 @@ _MOST_UNFINISHED = 10
 class Finding(Model):
     state: str
     headline: str
+    since: datetime | None = None
     details: list[str] = Field(default_factory=list)
     next: list[str] = Field(default_factory=list)
     """Commands, or things to do."""
@@ -60,8 +63,8 @@ def evidence(problems: dict[str, list[Problem]]) -> list[str]:
     return lines
 
 
-def finding_at(app: str, version: str, stop: Stop) -> Finding:
-    rollout, place = stop.rollout, stop.environment
+def finding_at(app: str, stop: Stop) -> Finding:
+    rollout, version, place = stop.rollout, stop.version, stop.environment
     subject = subject_of(rollout.kind if rollout else "release", app, version)
     causes = list(map(cause_of, stop.waits))
     remedies = list(dict.fromkeys(wait.remedy for wait in stop.waits if wait.remedy))
@@ -87,7 +90,10 @@ def finding_at(app: str, version: str, stop: Stop) -> Finding:
         verb = f"{verb} {place}"
     if rollout and rollout.state in ("preparing", "running"):
         causes += _unfinished(rollout)
-    return Finding(state=stop.state, headline=f"{subject} {verb}", details=causes, next=remedies)
+    since = (
+        rollout.waiting_since or rollout.started or rollout.opened if rollout and rollout.is_open else None
+    )
+    return Finding(state=stop.state, headline=f"{subject} {verb}", since=since, details=causes, next=remedies)
 
 
 def _ended(subject: str, stop: Stop, rollout: RolloutView) -> Finding:
@@ -107,6 +113,7 @@ def _ended(subject: str, stop: Stop, rollout: RolloutView) -> Finding:
     return Finding(
         state=rollout.state,
         headline=ending(subject, rollout.state, stop.environment, rollout.message),
+        since=rollout.ended,
         details=details,
         next=[f"towpath {look} --env {stop.environment}"] if rollout.state == "failed" else [],
     )

@@ -20,6 +20,7 @@ SETBACKS = ("failed", "superseded", "aborted", "rejected")
 class Stop(Model):
     """One release in one environment."""
 
+    version: str
     environment: str
     state: StopState
     """`upcoming`: it has not passed the environments before. `never`: no start rule takes its ref."""
@@ -50,7 +51,7 @@ def stop_at(entry: Entry) -> Stop:
     stop = (
         stop_of(entry.state, last, entry.world)
         if last
-        else Stop(environment=entry.environment.name, state="upcoming")
+        else Stop(version=entry.version, environment=entry.environment.name, state="upcoming")
     )
     changes: dict[str, object] = {"advisory": entry.environment.advisory, "after": entry.after}
     if entry.rollout or stop.state == "failed":
@@ -69,6 +70,7 @@ def stop_of(state: AppState, rollout: Rollout, world: World) -> Stop:
     """By this rollout alone, whatever earlier ones achieved."""
     view, restore = view_rollout(state, rollout, world), restore_after(state, rollout)
     return Stop(
+        version=rollout.version,
         environment=rollout.environment,
         state=view.state,
         waits=view.waits,

@@ -11,7 +11,7 @@ from towpath.model.state import AppState
 from towpath.model.status import Effect, Problem, StepResult
 from towpath.rules.failures import problems_of
 from towpath.rules.gates.entry import Entry
-from towpath.rules.starting import Candidate
+from towpath.rules.gates.table import shut_before_start
 from towpath.rules.world import World
 
 RolloutState = Literal["preparing", "prepared", "waiting", "running"] | Outcome
@@ -105,7 +105,7 @@ def _standing_waits(state: AppState, rollout: Rollout, world: World) -> list[Wai
     entry = Entry.of(state, rollout, world) if rollout.phase == "preparing" and rollout.waits else None
     if entry is None:
         return rollout.waits
-    still_shut = {"turn", *(wait.gate for wait in Candidate.of(entry, rollout).waits)}
+    still_shut = {"turn", "targets", "hold", *(wait.gate for wait in shut_before_start(entry))}
     return [wait for wait in rollout.waits if wait.gate in still_shut]
 
 

@@ -158,10 +158,10 @@ def _findings(app: str, goal: Goal, stops: list[Stop], result: Result) -> list[F
             "succeeded": stop.environment not in plain or len(plain) == 1,
             "upcoming": False,
             "never": has_gone_nowhere,
-            "manual": is_reachable,
-        }.get(stop.state, True)
+            "manual": is_reachable and not (wanted and result == "done"),
+        }.get(stop.state, stop.state in SETBACKS or result != "done" or not wanted)
         if is_news or (stop.environment in wanted and stop.state != "succeeded" and result != "done"):
-            finding = finding_at(app, goal.version, stop)
+            finding = finding_at(app, stop)
             is_moot = stop.state in ("upcoming", "never")
             findings.append(finding.model_copy(update={"next": []}) if is_moot else finding)
     return findings

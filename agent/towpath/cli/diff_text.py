@@ -1,0 +1,72 @@
+"""`diff` for a terminal."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from towpath.cli.phrases import effects_in_words, next_line
+from towpath.cli.screen import badge, line, paragraphs, table
+from towpath.model.status import Change
+from towpath.rules.world import moment
+from towpath.views.diff import Diff, EnvironmentDiff, PlanGroup
+
+_SIGNS = {"created": "+", "pruned": "-", "recreated": "!", "kept": "=", "run": ">"}
+_STYLES = {"+": "green", "-": "red", "!": "red", "~": "yellow", "@": "cyan"}
+
+
+def diff_lines(diff: Diff, *, summary: bool) -> list[Text]:
+    blocks = []
+    for there in diff.environments:
+        blocks.append(_heading(diff, there))
+        blocks += [list(_group(group, summary)) for group in there.groups]
+        unprepared = ((one.target, badge(one.state), one.message) for one in there.unprepared)
+        ending = [line(("not prepared, so not shown:", "yellow"))] if there.unprepared else []
+        ending += [*table(unprepared, indent=2), *(next_line(remedy, 0) for remedy in there.next)]
+        if there.groups:
+            blocks.append(ending)
+        else:
+            blocks[-1] += ending
+    return paragraphs(blocks)
+
+
+def _heading(diff: Diff, there: EnvironmentDiff) -> list[Text]:
+    if there.prepared is None:
+        about = "nothing is prepared"
+    else:
+        about = f"as prepared {'before its rollout, ' if there.started else ''}at {moment(there.prepared)}"
+    title = f"{diff.app} {diff.version} in {there.environment}"
+    return [
+        line((title, "bold"), "  ", badge(there.state), (f"  {about}", "dim")),
+        *(line(badge("warning", f"warning: {warning}"), indent=2) for warning in there.warnings),
+    ]
+
+
+def _group(group: PlanGroup, summary: bool) -> Iterator[Text]:
+    yield line((", ".join(group.targets), "bold"), f": {effects_in_words(group.effects) or 'no objects'}")
+    rows = [("image", f"{use.reference.partition('@')[0]}@{use.digest}") for use in group.images]
+    rows += [*(("file", file) for file in group.files), *(("note", note) for note in group.notes)]
+    yield from table((((name, "dim"), words) for name, words in rows), indent=2)
+    has_steps = len({change.step for change in group.changes}) > 1
+    for change in group.changes:
+        if change.effect != "unchanged" or change.note:
+            yield _object_line(change, has_steps)
+            yield from () if summary else _hunks(change.diff)
+
+
+def _object_line(change: Change, has_steps: bool) -> Text:
+    sign = "=" if change.effect == "unchanged" else _SIGNS.get(change.effect, "~")
+    place = (f" in {change.namespace}" if change.namespace else "") + (
+        f", step {change.step}" if has_steps else ""
+    )
+    return line(
+        (f"{sign} {change.effect} {change.kind}/{change.name}", f"bold {_STYLES.get(sign, '')}"),
+        (place, "dim"),
+        f": {change.note}" if change.note else "",
+        indent=2,
+    )
+
+
+def _hunks(unified: str) -> Iterator[Text]:
+    lines = unified.split("\n") if unified else []
+    for text in lines[2:] if unified.startswith("--- ") else lines:
+        yield line((text, _STYLES.get(text[:1], "")), indent=4)

@@ -1,0 +1,55 @@
+"""Why a release is where it is, and what it would change."""
+
+from typing import Annotated
+
+import typer
+
+from towpath.cli.options import ConfigFile, Format, Output
+from towpath.cli.output import show_json
+from towpath.cli.request_flags import App, Version
+from towpath.cli.viewing import OnlyEnvironment
+
+commands = typer.Typer()
+
+
+@commands.command()
+def why(
+    app: App,
+    version: Version,
+    environment: OnlyEnvironment = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Explain where a release stands: every gate, what would open it, and any failure."""
+    from towpath.cli.querying import read_why
+    from towpath.cli.screen import print_lines
+    from towpath.cli.why_text import why_lines
+    from towpath.runtime.lifetime import run_main
+
+    view = run_main(read_why(config, app, version, environment))
+    if output is Format.JSON:
+        show_json(view.to_json())
+    else:
+        print_lines(why_lines(view))
+
+
+@commands.command()
+def diff(
+    app: App,
+    version: Version,
+    environment: OnlyEnvironment = None,
+    summary: Annotated[bool, typer.Option("--summary", help="List the objects without their diffs.")] = False,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show what a release changes at each target, as the agents prepared it."""
+    from towpath.cli.diff_text import diff_lines
+    from towpath.cli.querying import read_diff
+    from towpath.cli.screen import print_lines
+    from towpath.runtime.lifetime import run_main
+
+    view = run_main(read_diff(config, app, version, environment))
+    if output is Format.JSON:
+        show_json(view.to_json())
+    else:
+        print_lines(diff_lines(view, summary=summary))

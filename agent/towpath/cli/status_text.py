@@ -1,0 +1,181 @@
+"""`status` for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from rich.text import Text
+
+from towpath.cli.phrases import ago, finding_lines
+from towpath.cli.screen import Part, badge, line, paragraphs, style_of, table
+from towpath.model.durations import roughly
+from towpath.rules.gates.freeze import unfreeze_command
+from towpath.rules.wording import counted, listing
+from towpath.rules.world import moment
+from towpath.views.clusters import ClusterView
+from towpath.views.findings import Finding
+from towpath.views.status import AppStatus, EnvironmentStatus, Status
+from towpath.views.targets import TargetStatus
+
+_MOST_COLUMNS = 6
+_MOST_ROWS = 12
+"""Beyond this, targets and clusters that are well are counted and not listed, unless `--all` asks."""
+_ROUTINE = ("manual", "succeeded", "prepared")
+
+
+def fleet_lines(status: Status, *, everything: bool) -> list[Text]:
+    blocks = [_matrix(apps, columns) for columns, apps in _by_columns(status.apps).items()]
+    findings = [one for app in status.apps for there in app.environments for one in there.findings]
+    blocks.append(finding_lines((one for one in findings if one.state not in _ROUTINE), status.time))
+    if not status.apps:
+        blocks.append([line("no pipeline is configured; see: towpath configure --help")])
+    return _framed(status, blocks, everything)
+
+
+def app_lines(status: Status, *, everything: bool) -> list[Text]:
+    (app,) = status.apps
+    about = f"  latest release {app.latest}" if app.latest else "  no release yet"
+    blocks = [[line((app.app, "bold"), about, "" if app.has_pipeline else ", and its pipeline was deleted")]]
+    rows = [_environment_rows(there, status.time, everything) for there in app.environments]
+    # One table keeps the columns of all environments in line.
+    lines = iter(table(row for own in rows for row in own))
+    for there, own in zip(app.environments, rows, strict=True):
+        blocks.append([*(next(lines) for _ in own), *finding_lines(there.findings, status.time, indent=2)])
+    return _framed(status, blocks, everything)
+
+
+def _framed(status: Status, blocks: list[list[Text]], everything: bool) -> list[Text]:
+    if status.coordinator is None:
+        top = [line(f"as of {moment(status.time)}, by each target's last report until then")]
+    else:
+        trouble = status.coordinator.trouble
+        top = [badge("unknown", f"{trouble}: all that follows is as last heard")] if trouble else []
+    whole = [top, *blocks, finding_lines(_freezes(status), status.time), _clusters(status, everything)]
+    return paragraphs(whole)
+
+
+def _by_columns(apps: list[AppStatus]) -> dict[tuple[str, ...], list[AppStatus]]:
+    """Apps share a table for as long as it stays narrow."""
+    tables: list[tuple[list[str], list[AppStatus]]] = []
+    for app in sorted(apps, key=lambda one: -len(one.environments)):
+        names = [there.name for there in app.environments]
+        for columns, members in tables:
+            if len({*columns, *names}) <= max(_MOST_COLUMNS, len(columns)):
+                columns += [name for name in names if name not in columns]
+                members.append(app)
+                break
+        else:
+            tables.append((names, [app]))
+    return {tuple(columns): sorted(members, key=lambda one: one.app) for columns, members in tables}
+
+
+def _matrix(apps: list[AppStatus], columns: tuple[str, ...]) -> list[Text]:
+    rows = []
+    for app in apps:
+        cells = {there.name: _cell(there) for there in app.environments}
+        rows.append([line((app.app, "bold")), *(cells.get(name, Text()) for name in columns)])
+    return table(rows, heading=["APP", *(name.upper() for name in columns)])
+
+
+def _versions(there: EnvironmentStatus) -> str:
+    return "/".join(there.holds) if len(there.holds) <= 2 else f"{len(there.holds)} versions"
+
+
+def _cell(there: EnvironmentStatus) -> Text:
+    word = "" if there.state == "healthy" or (there.state == "empty" and there.activity) else there.state
+    words = " ".join(filter(None, (_versions(there), word)))
+    marks = [badge(there.state, words)] if words else []
+    running = [stop for stop in there.activity if stop.state == "running"]
+    for stop in (running or there.activity)[-1:]:
+        if stop.version not in there.holds or there.state not in ("updating", "failed"):
+            state = "partial" if stop.state == "succeeded" else stop.state
+            marks.append(
+                badge(stop.state, state if [stop.version] == there.holds else f"{stop.version} {state}")
+            )
+    marks += [badge("frozen")] if there.frozen else []
+    return Text(" ").join(marks)
+
+
+def _environment_rows(there: EnvironmentStatus, now: datetime, everything: bool) -> list[list[Part]]:
+    about = [f"current for {roughly(now - there.since)}"] if there.since else []
+    about += ["frozen"] if there.frozen else []
+    if override := there.override:
+        about.append(f"{listing(override.gates)} overridden {override.signature.attribution}")
+    about += [] if there.targets else ["it has no target"]
+    rows: list[list[Part]] = [
+        [(there.name, "bold"), badge(there.state), (there.current or "", "bold"), ("; ".join(about), "dim")]
+    ]
+    is_short = everything or len(there.targets) <= _MOST_ROWS
+    listed = [one for one in there.targets if is_short or not _is_well(one)]
+    rows += [[f"  {one.target}", badge(one.state), one.holds or "", _remarks(one, now)] for one in listed]
+    rest = Counter((one.state, one.holds) for one in there.targets if not is_short and _is_well(one))
+    for (state, version), count in rest.items():
+        rows.append(
+            [f"  {counted(count, 'target')}", badge(state), version or "", ("--all lists them", "dim")]
+        )
+    return rows
+
+
+def _is_well(target: TargetStatus) -> bool:
+    is_marked = target.absence or target.left_behind or target.suspended
+    return target.state in ("healthy", "empty") and not is_marked
+
+
+def _remarks(target: TargetStatus, now: datetime) -> Text:
+    remarks = [f"to {target.ordered}"] if target.ordered not in (None, target.holds) else []
+    remarks += [target.message]
+    remarks += [target.absence.cause] if target.absence and target.absence.cause != target.message else []
+    remarks += ["left behind"] if target.left_behind else []
+    remarks += ["its cluster is suspended"] if target.suspended else []
+    remarks += [f"health not checked: {listing(target.unchecked)}"] if target.unchecked else []
+    words = "; ".join(filter(None, remarks))
+    is_dated = target.since and target.state in ("healthy", "updating", "failed")
+    age = f"for {roughly(now - target.since)}" if target.since and is_dated else ""
+    return line((age, "dim"), "; " if age and words else "", words)
+
+
+def _freezes(status: Status) -> Iterator[Finding]:
+    for freeze in status.freezes:
+        until = f" until {moment(freeze.until)}," if freeze.until else ""
+        yield Finding(
+            state="frozen",
+            headline=f"{freeze.scope} is frozen{until} {freeze.signature.attribution}",
+            since=freeze.signature.at,
+            next=[unfreeze_command(freeze)],
+        )
+
+
+def _clusters(status: Status, everything: bool) -> list[Text]:
+    if status.coordinator is None:
+        return []
+    is_short = everything or len(status.clusters) <= _MOST_ROWS
+    listed = [one for one in status.clusters if is_short or one.state != "ok"]
+    rows: list[list[Part]] = [
+        [
+            one.name,
+            badge(one.state),
+            _contact(one.last_contact, status.time),
+            one.agent_version or "",
+            _note(one),
+        ]
+        for one in listed
+    ]
+    rest = Counter(one.agent_version for one in status.clusters if not is_short and one.state == "ok")
+    for version, count in rest.items():
+        rows.append([counted(count, "cluster"), badge("ok"), "", version or "", ("--all lists them", "dim")])
+    coordinator = status.coordinator
+    contact = _contact(coordinator.last_contact, status.time)
+    rows.append([("(coordinator)", "dim"), badge(coordinator.state), contact, coordinator.version or "", ""])
+    return table(rows, heading=["CLUSTER", "STATE", "LAST CONTACT", "VERSION", ""])
+
+
+def _contact(time: datetime | None, now: datetime) -> str:
+    return ago(time, now) if time else "never"
+
+
+def _note(cluster: ClusterView) -> Text:
+    notes = ["; ".join(filter(None, (cluster.trouble, cluster.remedy)))]
+    for hold in cluster.holds:
+        scope = f"namespace {hold.namespace}" if hold.namespace else "the whole cluster"
+        notes.append(f"{scope} is held" + (f": {hold.reason}" if hold.reason else ""))
+    return line(("; ".join(filter(None, notes)), style_of(cluster.state)))

@@ -1,0 +1,199 @@
+"""Turns journal entries into happenings. Many entries say something only against the state before them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from towpath.model import facts
+from towpath.model.event import Event
+from towpath.model.release import source_pin
+from towpath.model.requests import SYSTEM
+from towpath.model.rollout import Rollout, Signature
+from towpath.model.source import DEFAULT_SOURCE
+from towpath.model.state import AppState, Visit
+from towpath.model.status import Report
+from towpath.rules.evolve import evolve
+from towpath.rules.refs import short_ref
+from towpath.rules.wording import counted, listing
+from towpath.rules.world import moment
+from towpath.views.attention import drift_in_words
+from towpath.views.findings import cause_of, ending, subject_of
+from towpath.views.history import Happening
+
+Fields = dict[str, Any]
+
+_SUCCESSES = {"rollback": "rolled-back", "restore": "rolled-back", "remove": "removed"}
+
+
+class Narrator:
+    def __init__(self, states: Mapping[str, AppState]) -> None:
+        """`states` are those before the first entry that it is given."""
+        self._states = {app: state.model_copy(deep=True) for app, state in states.items()}
+
+    def tell(self, event: Event[facts.Fact]) -> list[Happening]:
+        """Give it every entry of a chain, in order."""
+        chain, fact = event.subject or SYSTEM, event.data
+        common: Fields = {"time": event.time, "chain": chain, "position": event.position or 0}
+        if chain == SYSTEM:
+            return [Happening(**common, **told) for told in _about_installation(fact)]
+        state = self._states.setdefault(chain, AppState(app=chain))
+        happenings = [
+            Happening(**(common | _setting(state, fact) | told)) for told in _about_app(state, fact)
+        ]
+        evolve(state, fact, event.time)
+        return happenings
+
+
+def _told(event: str, summary: str, signature: Signature | None = None, **fields: Any) -> Fields:
+    signed = {"by": signature.by, "reason": signature.reason} if signature else {}
+    return {"event": event, "summary": summary, **signed, **fields}
+
+
+def _about_installation(fact: facts.Fact) -> Iterator[Fields]:
+    match fact:
+        case facts.RequestAnswered() if not fact.answer.accepted:
+            asked = fact.type.split(".")[1]
+            yield _told("refused", f"{asked} refused: {fact.answer.message}", by=fact.by, reason=fact.reason)
+        case facts.ConfigurationChanged():
+            changed = [document.title for document in fact.documents]
+            parts = [f"{listing(changed)} configured"] if changed else []
+            parts += [f"{listing(fact.deleted)} deleted"] if fact.deleted else []
+            touched = [title.split("/") for title in (*changed, *fact.deleted)]
+            is_shared = any(kind not in ("Pipeline", "Identity") for kind, _ in touched)
+            pipelines = None if is_shared else [name for kind, name in touched if kind == "Pipeline"]
+            yield _told("configured", "; ".join(parts), fact.signature, pipelines=pipelines)
+        case facts.FreezeSet(freeze=freeze):
+            summary = f"{freeze.scope} was frozen" + (
+                f" until {moment(freeze.until)}" if freeze.until else ""
+            )
+            yield _told("frozen", summary, freeze.signature, app=freeze.app, environment=freeze.environment)
+        case facts.FreezeLifted(freeze=freeze):
+            summary = f"the freeze of {freeze.scope} was lifted"
+            yield _told("unfrozen", summary, fact.signature, app=freeze.app, environment=freeze.environment)
+
+
+def _setting(state: AppState, fact: facts.Fact) -> Fields:
+    """What is true of everything that the entry tells."""
+    fields: Fields = {
+        name: getattr(fact, name, None) for name in ("version", "environment", "target", "rollout")
+    }
+    if release := state.releases.get(fields["version"]):
+        visit = release.visits.get(fields["environment"], Visit())
+        given = fact.annotations if isinstance(fact, facts.RolloutPromoted) else {}
+        fields["annotations"] = release.release.annotations | visit.annotations | given
+        fields["commit"] = release.pins.get(source_pin(DEFAULT_SOURCE))
+    return fields | {"app": state.app}
+
+
+def _about_app(state: AppState, fact: facts.Fact) -> Iterator[Fields]:
+    app = state.app
+    match fact:
+        case facts.RequestAnswered():
+            yield from _about_installation(fact)
+        case facts.ReleaseAccepted(release=release):
+            ref, locked = release.origin.ref, fact.lock.get(source_pin(DEFAULT_SOURCE))
+            images = [one.reference for one in release.images if one.chosen_in == release.version]
+            summary = f"{app} {release.version} was released" + (f" from {short_ref(ref)}" if ref else "")
+            yield _told(
+                "released",
+                summary + (f" with {listing(images)}" if images else ""),
+                Signature(by=release.by, at=release.at, reason=release.reason),
+                version=release.version,
+                annotations=release.annotations,
+                commit=locked.value if locked else None,
+            )
+        case facts.CommitTrusted():
+            yield _told("trusted", f"commit {fact.commit} of {app} was vouched for", fact.signature)
+        case facts.SoakEarned():
+            yield _told("soaked", f"{app} {fact.version} has soaked in {fact.environment}")
+        case facts.TargetsForgotten():
+            yield _told("forgotten", f"{app} on {listing(fact.targets)} was forgotten", fact.signature)
+        case facts.TargetReported():
+            yield from _about_report(state, fact)
+        case facts.RolloutOpened():
+            yield from _about_opening(app, fact)
+        case facts.RolloutFact():
+            yield from _about_rollout(state, state.rollouts[fact.rollout], fact)
+
+
+def _about_opening(app: str, fact: facts.RolloutOpened) -> Iterator[Fields]:
+    where = fact.environment + (f" on {listing(fact.clusters)}" if fact.clusters else "")
+    if fact.kind == "rollback":
+        yield _told("rollback", f"{app} is being rolled back to {fact.version} in {where}", fact.requested)
+    elif fact.kind == "remove":
+        targets = listing(fact.returns)
+        yield _told("removal", f"{app} is being removed from {fact.environment} on {targets}", fact.requested)
+    elif fact.kind != "restore":
+        yield _told("preparing", f"{subject_of(fact.kind, app, fact.version)} is being prepared in {where}")
+
+
+def _about_rollout(state: AppState, rollout: Rollout, fact: facts.RolloutFact) -> Iterator[Fields]:
+    subject, name = subject_of(rollout.kind, state.app, rollout.version), rollout.environment
+    where = name + (f" on {listing(rollout.clusters)}" if rollout.clusters else "")
+    release = state.releases[rollout.version]
+    is_release = rollout.kind == "release"
+    made = Signature(by=release.release.by, at=release.release.at, reason=release.release.reason)
+    behind_it = rollout.requested or (made if is_release else None)
+    approvers = [one.by for one in release.visits[name].approvals] if is_release else []
+    match fact:
+        case facts.RolloutPromoted():
+            how = ", with --override" if fact.override else ""
+            yield _told("promoted", f"{subject} was promoted to {where}{how}", fact.signature)
+        case facts.RolloutWaited() if fact.waits:
+            yield _told("waiting", f"{subject} is waiting in {where}: {'; '.join(map(cause_of, fact.waits))}")
+        case facts.RolloutApproved():
+            despite = f", despite {counted(len(fact.warnings), 'warning')}" if fact.warnings else ""
+            yield _told("approved", f"{subject} was approved in {where}{despite}", fact.signature)
+        case facts.ApprovalsVoided():
+            yield _told("voided", f"the approvals of {subject} in {name} are void: {fact.cause}")
+        case facts.RolloutStarted() if rollout.moves_forward:
+            if fact.overridden:
+                summary = f"{subject} overrode {listing(fact.overridden)} in {where}"
+                yield _told("overridden", summary, rollout.requested)
+            yield _told("started", f"{subject} started in {where}", behind_it, approvers=approvers)
+        case facts.TargetsDropped():
+            for target, cause in fact.causes.items():
+                yield _told("target", f"{subject} in {name} on {target}: dropped: {cause}", target=target)
+        case facts.RolloutEnded():
+            is_success = fact.outcome == "succeeded"
+            # The signature's own fields say who and why.
+            message = "" if fact.signature and fact.message == fact.signature.attribution else fact.message
+            summary = ending(subject, fact.outcome, name, message)
+            if is_success and rollout.partial and rollout.moves_forward:
+                summary += f", only in {listing(rollout.clusters)}"
+            elif is_success and rollout.kind == "restore":
+                summary = f"{subject} succeeded in {name}: {fact.notes[0]}"
+            yield _told(
+                _SUCCESSES.get(rollout.kind, "succeeded") if is_success else fact.outcome,
+                summary,
+                fact.signature or (None if fact.outcome == "superseded" else behind_it),
+                approvers=approvers if rollout.started else [],
+            )
+
+
+def _about_report(state: AppState, fact: facts.TargetReported) -> Iterator[Fields]:
+    report = fact.report
+    before = _report_before(state, fact)
+    version = report.holds.version if report.holds and report.phase == "void" else fact.version
+    title, place = f"{state.app} {version}", f"in {fact.environment} on {fact.target}"
+    problem = f": {report.problems[0]}" if report.problems else ""
+    if before is None or before.phase != report.phase:
+        words = problem or (f": {report.message}" if report.message and report.phase == "waiting" else "")
+        yield _told("target", f"{state.app} {fact.version} {place}: {report.phase}{words}")
+    elif report.healthy is False and before.healthy is not False:
+        yield _told("unhealthy", f"{title} is unhealthy {place}{problem}", version=version)
+    elif report.healthy and before.healthy is False:
+        yield _told("recovered", f"{title} is healthy again {place}", version=version)
+    # An agent that restarts finds standing drift anew, and dates it anew.
+    known = [(one.subject, one.fields, one.repaired and one.at) for one in before.drift] if before else []
+    for drift in report.drift:
+        if (drift.subject, drift.fields, drift.repaired and drift.at) not in known:
+            event, verb = ("repaired", "was repaired") if drift.repaired else ("drifted", "has drifted")
+            yield _told(event, f"{title} {verb} {place}: {drift_in_words(drift)}", version=version)
+
+
+def _report_before(state: AppState, fact: facts.TargetReported) -> Report | None:
+    legs = (rollout.legs.get(fact.target) for rollout in state.open_rollouts(fact.environment))
+    orders = [order for leg in legs if leg for order in leg.orders]
+    if there := state.environment(fact.environment).targets.get(fact.target):
+        orders.append(there.order)
+    return next((order.report for order in orders if order.id == fact.promotion), None)

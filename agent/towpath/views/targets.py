@@ -1,0 +1,97 @@
+"""What one target holds, and how that is doing."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from towpath.model.base import Model
+from towpath.model.promotion import Target
+from towpath.model.rollout import Wait
+from towpath.model.state import TargetState
+from towpath.model.status import Drift, Problem
+from towpath.rules.failures import problems_of
+from towpath.rules.world import World
+
+Health = Literal["unhealthy", "failed", "unknown", "updating", "drifted", "behind", "healthy", "empty"]
+"""Worst first. `failed`: its last order did, whatever the health of what that left there."""
+
+
+class TargetStatus(Model):
+    target: str
+    state: Health
+    holds: str | None = None
+    """The release whose apply began there last. If the state is unknown, as last heard."""
+    ordered: str | None = None
+    """The release that it has been told to take, while it has not finished."""
+    since: datetime | None = None
+    message: str = ""
+    problems: list[Problem] = Field(default_factory=list)
+    unchecked: list[str] = Field(default_factory=list)
+    drift: list[Drift] = Field(default_factory=list)
+    absence: Wait | None = None
+    """Its agent's silence, or its operator's hold."""
+    behind: bool = False
+    """It has not had the environment's current release."""
+    left_behind: bool = False
+    """The pipeline no longer names it."""
+    suspended: bool = False
+
+
+def view_target(
+    target: Target,
+    there: TargetState | None,
+    world: World,
+    *,
+    behind: bool,
+    left_behind: bool,
+    blindness: str,
+) -> TargetStatus:
+    """`blindness` says why no target's last word can be relied on, if none can."""
+    cluster = world.configuration.clusters.get(target.cluster)
+    absence = world.absence(target) if cluster else None
+    known = TargetStatus(
+        target=target.name,
+        state="behind" if behind else "empty",
+        holds=there.holds.version if there and there.holds else None,
+        absence=absence,
+        behind=behind,
+        left_behind=left_behind,
+        suspended=cluster is not None and cluster.spec.suspended,
+    )
+    if there is None or there.is_removed:
+        return known
+    if doubt := blindness or _doubt(there, world):
+        return known.model_copy(update={"state": "unknown", "message": doubt})
+    order, report = there.order, there.order.report
+    standing = [one for one in report.drift if not one.repaired] if report else []
+    found: dict[str, object] = {"since": order.reported or order.at}
+    if report:
+        found |= {"problems": report.problems, "unchecked": report.unchecked, "drift": standing}
+    if not order.has_ended:
+        words = report.message if report else "ordered"
+        found |= {"state": "updating", "message": "being removed" if order.action == "remove" else words}
+        found |= {"ordered": there.version} if order.action == "apply" else {}
+    elif order.phase == "failed":
+        found |= {"state": "failed", "problems": problems_of(order)}
+        found |= {"message": "its objects are healthy now"} if report and report.healthy else {}
+    elif report and report.healthy is False:
+        found |= {"state": "unhealthy", "since": None}
+    elif there.holds and not (report and report.healthy):
+        found |= {"state": "unknown", "message": "its agent has not judged its health yet"}
+    elif there.holds:
+        state = "drifted" if standing else "behind" if behind else "healthy"
+        found |= {"state": state, "since": there.healthy_since}
+    return known.model_copy(update=found)
+
+
+def _doubt(there: TargetState, world: World) -> str:
+    name = there.target.cluster
+    if name not in world.configuration.clusters:
+        return f"the Cluster {name} was deleted"
+    if silence := world.silence(name):
+        return silence.cause
+    boot = sighting.heartbeat.boot if (sighting := world.sightings.get(name)) else None
+    if boot is not None and there.order.has_ended and boot > there.order.mark[0]:
+        return f"the agent of {name} has not looked at it since it started"
+    return ""

@@ -1,0 +1,132 @@
+"""Why a release is where it is: each gate of each environment, and what became of its rollouts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Literal
+
+from towpath.model.base import Model
+from towpath.model.durations import format_duration
+from towpath.model.event import Event
+from towpath.model.facts import Fact
+from towpath.model.rollout import Signature, Wait
+from towpath.model.state import AppState
+from towpath.rules.gates.entry import Entry
+from towpath.rules.gates.table import shut_before_start
+from towpath.rules.inspection import warnings_for
+from towpath.rules.refs import short_ref
+from towpath.rules.wording import listing
+from towpath.rules.world import World
+from towpath.views.findings import Finding, finding_at
+from towpath.views.journey import SETBACKS, Stop, entries_of, stop_at
+from towpath.views.provenance import Admission, ReleaseView, last_admission, view_release
+
+
+class GateView(Model):
+    gate: str
+    state: Literal["open", "shut", "overridden", "unused"]
+    """`unused`: the environment does not ask for it."""
+    cause: str = ""
+    remedy: str = ""
+    until: datetime | None = None
+
+
+class Reasons(Stop):
+    finding: Finding
+    gates: list[GateView]
+    """Until its rollout starts. From then on, only what that waits for."""
+    approvals: list[Signature]
+    """Those given for the next start."""
+    warnings: list[str]
+    admission: Admission | None
+
+
+class Why(Model):
+    time: datetime
+    release: ReleaseView
+    environments: list[Reasons]
+
+
+def view_why(
+    state: AppState, version: str, world: World, chain: Sequence[Event[Fact]], environment: str | None = None
+) -> Why:
+    entries = entries_of(state, version, world)
+    return Why(
+        time=world.now,
+        release=view_release(state.releases[version]),
+        environments=[
+            _reasons(entry, chain) for name, entry in entries.items() if environment in (None, name)
+        ],
+    )
+
+
+def _reasons(entry: Entry, chain: Sequence[Event[Fact]]) -> Reasons:
+    stop, rollout = stop_at(entry), entry.rollout
+    is_preparing = rollout is not None and rollout.phase == "preparing"
+    is_at_the_door = is_preparing or (rollout is None and stop.state not in ("succeeded", *SETBACKS))
+    gates = _gates(entry) if is_at_the_door else []
+    named = {gate.gate for gate in gates}
+    finding = finding_at(entry.state.app, stop)
+    if stop.state in SETBACKS:
+        finding = finding.model_copy(update={"next": _ways_on(entry, stop)})
+    return Reasons(
+        **dict(stop),
+        finding=finding,
+        gates=[*gates, *(_view_of(wait, "shut") for wait in stop.waits if wait.gate not in named)],
+        approvals=entry.visit.approvals if is_at_the_door else [],
+        warnings=warnings_for(entry, rollout) if rollout and is_preparing else [],
+        admission=None if is_at_the_door else last_admission(chain, entry.version, entry.environment.name),
+    )
+
+
+def _ways_on(entry: Entry, stop: Stop) -> list[str]:
+    there = entry.state.environment(stop.environment)
+    is_held = any(one.holds and one.holds.version == entry.version for one in there.targets.values())
+    can_go_back = is_held and not stop.is_restoring and any(one != entry.version for one in there.history)
+    back = [f"towpath rollback {entry.state.app} --env {stop.environment}"] if can_go_back else []
+    return [*back, entry.command("promote")]
+
+
+def _view_of(wait: Wait, state: Literal["shut", "overridden"]) -> GateView:
+    remedy = wait.remedy if state == "shut" else ""
+    return GateView(gate=wait.gate, state=state, cause=wait.cause, remedy=remedy, until=wait.until)
+
+
+def _gates(entry: Entry) -> list[GateView]:
+    views = {
+        name: GateView(gate=name, state="open" if words else "unused", cause=words)
+        for name, words in _when_open(entry).items()
+    }
+    views |= {
+        wait.gate: _view_of(wait, "overridden")
+        for wait in shut_before_start(replace(entry, may_override=False))
+    }
+    views |= {wait.gate: _view_of(wait, "shut") for wait in shut_before_start(entry)}
+    return list(views.values())
+
+
+def _when_open(entry: Entry) -> dict[str, str]:
+    """What to say of each gate if the rules find it open. Nothing, if the environment does not use it."""
+    environment, rule, ref = entry.environment, entry.rule, entry.release.release.origin.ref
+    requested = entry.rollout.requested if entry.rollout else None
+    passed = [name for name in entry.after.names if entry.release.passed(name)]
+    excused = [name for name in entry.after.all if name not in passed]
+    after = [f"it succeeded in {listing(passed)}"] if passed else []
+    after += [f"the result in {listing(excused)} is only advisory"] if excused else []
+    vouchers = entry.state.trusted.get(entry.release.release.origin.commit or "", [])
+    approvers = [one.by for one in entry.visit.approvals]
+    needs = [f"{one.app} {one.version}" for one in environment.depends_on]
+    return {
+        "ref": f"it takes releases of {short_ref(ref)}" if rule and rule.refs and ref else "",
+        "trust": f"{listing(vouchers)} vouched for its commit" if rule and rule.trust else "",
+        "after": "; ".join(after),
+        "start": f"promoted {requested.attribution}" if requested else "it starts by itself",
+        "annotations": f"it has {listing(environment.require_annotations)}"
+        if environment.require_annotations
+        else "",
+        "approval": f"approved by {listing(approvers)}" if environment.approval else "",
+        "soak": f"it has soaked for {format_duration(environment.soak)}" if environment.soak else "",
+        "freeze": "no freeze covers it",
+        "window": "a window is open" if environment.windows else "",
+        "dependsOn": f"{environment.name} has {listing(needs)}" if needs else "",
+    }
