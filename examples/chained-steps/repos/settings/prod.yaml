@@ -1,0 +1,2 @@
+memory: 1gb
+workers: 8

@@ -1,0 +1,2 @@
+memory: 64mb
+workers: 2

@@ -1,0 +1,17 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  selector:
+    matchLabels: {app: web}
+  template:
+    metadata:
+      labels: {app: web}
+    spec:
+      containers:
+        - name: web
+          image: registry.example.com/atlas/web
+          env:
+            - {name: LOCALE, value: "{{ .Values.locale }}"}
+            - {name: MAP_STYLE, value: "{{ .Values.mapStyle }}"}

@@ -1,0 +1,2 @@
+locale: en-US
+mapStyle: classic

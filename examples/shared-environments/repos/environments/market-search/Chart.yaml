@@ -1,0 +1,3 @@
+apiVersion: v2
+name: search
+version: 1.0.0
