@@ -130,7 +130,7 @@ class Live:
 
     def __init__(self, client, namespace):
         self.client = client
-        self._namespace = namespace
+        self.namespace = namespace
         self._discovery = Discovery(client)
 
     async def get(self, like, namespace=None):
@@ -144,7 +144,7 @@ class Live:
             await self.client.write("POST", await self._path(item, name=""), item, JSON, manager)
 
     async def create_namespace(self):
-        await self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self._namespace}})
+        await self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
 
     async def patch(self, like, patch, manager="someone", subresource=""):
         path = await self._path(like) + (f"/{subresource}" if subresource else "")
@@ -155,7 +155,7 @@ class Live:
 
     async def _path(self, like, namespace=None, name=None):
         resource = await eventually(lambda: self._discovery.find(like["apiVersion"], like["kind"]))
-        namespace = namespace or like["metadata"].get("namespace") or self._namespace
+        namespace = namespace or like["metadata"].get("namespace") or self.namespace
         return resource.path(namespace, like["metadata"]["name"] if name is None else name)
 
 

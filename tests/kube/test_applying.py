@@ -10,6 +10,7 @@ from tests.kube.objects import (
     annotated,
     autoscaler,
     claim,
+    cluster_role,
     config_map,
     definition,
     job,
@@ -248,3 +249,32 @@ async def test_a_malformed_quantity_fails_at_once_and_is_not_retried(shop, image
         workload(images["one"], container={"resources": {"limits": {"cpu": "lots"}}})
     )
     assert [problem.subject for problem in outcome.problems] == ["Deployment/web"]
+
+
+async def test_a_server_that_still_has_the_old_schema_is_asked_again(proxied_shop, proxy, namespace):
+    stale = [Response(status=422, text='{"message": "unknown field"}')]
+    proxy.answer = lambda request: (
+        stale.pop() if stale and request.method == "PATCH" and request.path.endswith("/first") else None
+    )
+    outcome = await proxied_shop.release(definition(namespace), widget(namespace))
+    assert not stale
+    assert set(effects(outcome).values()) == {"created"}
+
+
+async def test_a_failed_job_runs_again_in_the_next_promotion_if_it_may_be_recreated(shop, images):
+    wanted = delivery(annotated(job(images["crash"]), RECREATE))
+    seen = [effects(await shop.attempt(wanted, promotion=promotion)) for promotion in ("1-1", "1-1", "1-2")]
+    assert [one["Job/migrate"] for one in seen] == ["created", "unchanged", "recreated"]
+
+
+async def test_blanks_that_controllers_fill_in_stay_filled(shop, live, namespace):
+    selector = {"clusterRoleSelectors": [{"matchLabels": {"part-of": namespace}}]}
+    whole = cluster_role(namespace) | {"aggregationRule": selector, "rules": []}
+    part = with_metadata(cluster_role(f"{namespace}-part"), labels={"part-of": namespace})
+    await shop.release(whole, part, claim(volumeName=""))
+
+    async def is_aggregated():
+        return (await live.get(whole))["rules"]
+
+    await eventually(is_aggregated)
+    assert set(effects(await shop.release(whole, part, claim(volumeName=""))).values()) == {"unchanged"}

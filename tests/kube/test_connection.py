@@ -57,8 +57,8 @@ async def test_a_rollout_outlasts_an_outage_and_the_agent_says_that_it_cannot_se
     with pytest.raises(TemporaryError, match="503"):
         await agent.kube.holds.on("default")
     assert "503" in agent.kube.trouble
-    assert "503" in str((await shop.attempt(config_map(), seconds=0.5)).problems)
     async with in_background(shop.release(config_map())) as rollout:
+        await shop.says("503")
         proxy.answer = lambda _: None
         await rollout
     await eventually(lambda: not agent.kube.trouble)

@@ -1,6 +1,10 @@
+import asyncio
+
+import pytest
+from aiohttp.web import Response
+
 from tests.kube.harness import bundle, delivery, effects, in_background
 from tests.kube.objects import annotated, config_map, job, secret, thing, with_metadata
-from tests.support.waiting import eventually
 
 
 def hook(item, events, weight=0, policy=None):
@@ -72,8 +76,6 @@ async def test_a_failed_hook_stops_the_rollout_and_stays_for_inspection(shop, li
 
 async def test_a_failed_test_fails_the_rollout(shop, live, images):
     pod = thing("v1", "Pod", "check", spec=job(images["crash"])["spec"]["template"]["spec"])
-    await shop.release(config_map())
-    await eventually(lambda: live.get(thing("v1", "ServiceAccount", "default")))
     outcome = await shop.attempt(
         bundle(config_map(), hook(pod, "test-success", policy="hook-failed"), run_tests=True)
     )
@@ -101,3 +103,32 @@ async def test_a_release_that_helm_installed_is_upgraded(shop, live):
     await live.create(with_metadata(secret("sh.helm.release.v1.shop.v1"), labels=labels))
     hooks = hook(config_map("install"), "pre-install"), hook(config_map("upgrade"), "pre-upgrade")
     assert effects(await shop.release(bundle(*hooks, helm_release="shop"))) == {"ConfigMap/upgrade": "run"}
+
+
+@pytest.mark.parametrize("survived", range(1, 14))
+async def test_a_rollout_killed_after_any_write_still_does_each_thing_once(
+    shop, proxied_shop, proxy, start_agent, survived
+):
+    await shop.release(config_map("dropped"))
+    wanted = delivery(
+        hook(config_map("before"), "pre-upgrade", policy="hook-succeeded"),
+        config_map() | {"metadata": {"generateName": "once-"}},
+        hook(config_map("after"), "post-upgrade"),
+    )
+
+    def kill(request):
+        written = sum(earlier.startswith(("PATCH", "DELETE")) for earlier in proxy.requests[:-1])
+        if written < survived or "watch" in request.query:
+            return None
+        proxy.requests.pop()
+        rollout.cancel()
+        return Response(status=503)
+
+    proxy.answer = kill
+    async with in_background(proxied_shop.release(wanted, promotion="2-1")) as rollout:
+        await asyncio.wait([rollout])
+    assert rollout.cancelled()
+    proxy.answer = lambda _: None
+    await (await start_agent(proxy.kubeconfig)).app("shop").release(wanted, promotion="2-1")
+    done = [write.partition("-")[0] for write in writes(proxy)]
+    assert done == ["PATCH before", "DELETE before", "PATCH once", "PATCH after", "DELETE dropped"]

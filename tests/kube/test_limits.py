@@ -26,6 +26,16 @@ async def create_deployer(live, resources, verbs=("*",)):
         thing("rbac.authorization.k8s.io/v1", "Role", "deployer", rules=rules),
         binding("deployer", "deployer", "deployer"),
     )
+    question = {
+        "user": f"system:serviceaccount:{live.namespace}:deployer",
+        "resourceAttributes": {"namespace": live.namespace, "verb": "get", "resource": "secrets"},
+    }
+
+    async def is_granted():
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return (await live.client.call("POST", path, {"spec": question}))["status"]["allowed"]
+
+    await eventually(is_granted)
 
 
 async def test_no_order_reaches_beyond_the_allowed_namespaces(start_agent, namespace):

@@ -9,8 +9,10 @@ from tests.kube.objects import (
     claim,
     cluster_role,
     config_map,
+    job,
     namespace_object,
     secret,
+    thing,
     with_metadata,
     workload,
 )
@@ -25,7 +27,12 @@ async def test_adoption_drops_undeclared_fields_and_restarts_nothing(
     web = workload(images["one"])
     (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
     (tmp_path / "templates").mkdir()
-    for item in (web, config_map(a="1", b="2")):
+    others = [
+        thing("v1", "Service", "front", spec={"type": "NodePort", "ports": [{"port": 80}]}),
+        claim(),
+        job(images["one"]),
+    ]
+    for item in (web, config_map(a="1", b="2"), secret(a="1", b="2"), *others):
         (tmp_path / "templates" / f"{item['kind']}.yaml").write_text(json.dumps(item))
     if tool == "helm":
         run("helm", "install", "shop", tmp_path, "-n", namespace, "--kubeconfig", cluster.kubeconfig)
@@ -35,11 +42,17 @@ async def test_adoption_drops_undeclared_fields_and_restarts_nothing(
     before = await live.patch(web, {"spec": restarted}, "kubectl-rollout")
     await live.patch(config_map(), {"data": {"leader": "web-1"}}, "controller")
 
-    plan = await shop.plan(web, config_map(a="1"))
+    service = await live.get(others[0])
+
+    wanted = web, config_map(a="1"), secret(a="1"), *others
+    plan = await shop.plan(*wanted)
+    assert "-  b: ***" in change_of(plan, "login").diff
     assert '-  b: "2"' in change_of(plan, "settings").diff
     assert "-  leader" not in change_of(plan, "settings").diff
     assert "terminationGracePeriodSeconds" not in change_of(plan, "web").diff
-    assert set(effects(await shop.release(web, config_map(a="1"))).values()) == {"adopted"}
+    assert set(effects(await shop.release(*wanted)).values()) == {"adopted"}
+    assert list((await live.get(secret()))["data"]) == ["a"]
+    assert (await live.get(service))["spec"] == service["spec"]
     adopted = await live.get(config_map())
     assert adopted["data"] == {"a": "1", "leader": "web-1"}
     assert all(name.startswith("towpath.dev/") for name in adopted["metadata"]["annotations"])

@@ -163,10 +163,11 @@ async def test_a_diff_shows_which_secret_key_changes_but_no_value(shop, cluster,
         assert "\n   user: ***" in result.changes[0].diff
 
 
-async def test_decrypted_values_stay_hidden_in_the_next_releases_diff(shop):
+async def test_decrypted_values_stay_hidden_in_later_diffs_even_with_a_new_key(shop, start_agent):
     encrypted = Manifest(config_map("sealed", pin="77"), "sops.yaml", encrypted=True)
     first = delivery(config_map(url=f"db://shop:{MARKER}@db"), encrypted, secrets=[MARKER])
     assert_hidden([change.diff for change in (await shop.release(first)).changes], MARKER, "77")
-    plan = await shop.plan(config_map(url="db://shop@db"), config_map("sealed"))
+    rekeyed = (await start_agent(seal_key=b"new")).app("shop")
+    plan = await rekeyed.plan(config_map(url="db://shop@db"), config_map("sealed"))
     assert_hidden([change.diff for change in plan.changes], MARKER, "77")
     assert "-  url: db://shop:***@db" in change_of(plan, "settings").diff

@@ -30,11 +30,14 @@ async def test_the_old_revisions_crashes_do_not_fail_its_fix(shop, images):
 
 async def test_the_deadline_names_what_is_not_healthy(shop, images):
     wanted = workload(images["never-ready"]), workload(images["one"], "paused", paused=True), config_map()
-    async with in_background(shop.attempt(*wanted)):
-        await shop.says("running but not ready")
-    slow, paused = (await shop.attempt(*wanted, seconds=1.5)).problems
+
+    async def problems_once_the_pod_runs():
+        problems = (await shop.attempt(*wanted, seconds=1)).problems
+        assert "running but not ready" in str(problems[0].details)
+        return problems
+
+    slow, paused = await eventually(problems_once_the_pod_runs)
     assert slow.subject == "Deployment/web" and slow.message.endswith("at the deadline")
-    assert "running but not ready" in slow.details[0]
     assert "paused" in paused.message
 
 

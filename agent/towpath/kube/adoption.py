@@ -7,7 +7,7 @@ from towpath.kube import marks
 from towpath.kube.client import JSON, MERGE
 from towpath.kube.declaring import Declared
 from towpath.kube.identity import NAMESPACE
-from towpath.kube.managed_fields import FieldSet, entries_of, fields_of, without
+from towpath.kube.managed_fields import FieldSet, entries_of, fields_of, union, without
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 
@@ -54,7 +54,7 @@ async def inherit_fields(
         "operation": "Apply",
         "apiVersion": merged[0]["apiVersion"] if merged else live["apiVersion"],
         "fieldsType": "FieldsV1",
-        "fieldsV1": fields_of([*merged, *({"fieldsV1": fields} for fields in also)]),
+        "fieldsV1": union(_fields_set_by(merged), *also),
     }
     metadata = {
         "managedFields": [ours, *(entry for entry in entries_of(live) if entry not in merged)],
@@ -68,6 +68,12 @@ async def preview_inheritance(site: Site, item: Declared, applied: KubeObject) -
     if not (earlier := predecessors(site, item, applied)):
         return applied
     others = fields_of(entry for entry in entries_of(applied) if entry not in earlier)
-    stripped = without(applied, fields_of(earlier), but=others)
+    stripped = without(applied, _fields_set_by(earlier), but=others)
     # The earlier tool also owns the defaults that the server filled in. This brings them back.
     return await site.client.write("PUT", item.path, stripped, JSON, site.manager, dry_run=True)
+
+
+def _fields_set_by(entries: list[dict[str, Any]]) -> FieldSet:
+    fields = fields_of(entries)
+    # A Secret that was applied with `stringData` has no manager for the keys that this became.
+    return union(fields, {"f:data": fields["f:stringData"]}) if "f:stringData" in fields else fields

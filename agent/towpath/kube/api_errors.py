@@ -7,6 +7,12 @@ from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 _LONGEST = 20_000
 # The server reports unknown fields, values of the wrong shape and oversized objects as internal errors.
 _BAD_OBJECT = ("failed to create typed", "unable to convert unstructured object", "request is too large")
+# It forbids these only until a controller has finished with the namespace.
+_NOT_YET = (
+    "because it is being terminated",
+    "status unknown for quota",
+    'serviceaccount "default" not found',
+)
 
 
 class Rejected(PermanentError):
@@ -50,5 +56,5 @@ def error_for(code: int, status: dict[str, Any]) -> TowpathError:
         return Outdated(message)
     if code == 401:
         return TemporaryError("the API server does not accept the agent's credentials")
-    is_passing = "because it is being terminated" in message or "status unknown for quota" in message
+    is_passing = any(sign in message for sign in _NOT_YET)
     return TemporaryError(message) if code >= 500 or code in (408, 429) or is_passing else rejected

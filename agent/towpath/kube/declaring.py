@@ -119,7 +119,9 @@ def _declared(
     named = metadata.pop("namespace", None)
     if resource.namespaced:
         metadata["namespace"] = named if named and not bundle.force_namespace else site.owner.namespace
-        if not re.fullmatch(NAME_PATTERN, str(metadata["namespace"])):
+        if not isinstance(metadata["namespace"], str) or not re.fullmatch(
+            NAME_PATTERN, metadata["namespace"]
+        ):
             raise PermanentError(f"{named!r} is not a valid namespace")
     key = ObjectKey.of(body)
     site.limits.check(resource, key)

@@ -164,11 +164,14 @@ class Ledger:
             fitting.sort(key=lambda stored: not stored.succeeded)
         return await self._open(fitting[0]) if fitting else None
 
-    async def live_deliveries(self) -> list[Delivery]:
-        """Those whose objects may be in the cluster: from the current one back to the last that succeeded."""
+    async def live_deliveries(self, *, only_to_mask: bool = False) -> list[Delivery]:
+        """Those whose objects may be in the cluster: from the current one back to the last that succeeded.
+
+        A broken seal is no reason to show a secret, so it is overlooked `only_to_mask`.
+        """
         deliveries = []
         for stored in reversed(self.inventory.renders):
-            if delivery := await self._open(stored):
+            if delivery := await (self._read(stored) if only_to_mask else self._open(stored)):
                 deliveries.append(delivery)
             is_current = stored is self.inventory.renders[-1]
             if self.inventory.succeeded if is_current else stored.succeeded:
@@ -176,18 +179,27 @@ class Ledger:
         return deliveries
 
     async def _open(self, stored: StoredRender) -> Delivery | None:
+        content = await self._content(stored)
+        if hmac.compare_digest(self._seal(content).encode(), stored.seal.encode()):
+            return Delivery.model_validate_json(content)
+        log.warning(
+            "a stored render is missing, was edited, or was sealed with another key",
+            target=str(self._site.owner),
+            version=stored.version,
+        )
+        return None
+
+    async def _read(self, stored: StoredRender) -> Delivery | None:
         try:
-            content = await self._shelf.get_large(stored.name, stored.chunks)
-        except PermanentError:
-            content = None
-        if content is None or not hmac.compare_digest(self._seal(content).encode(), stored.seal.encode()):
-            log.warning(
-                "a stored render is missing, was edited, or was sealed with another key",
-                target=str(self._site.owner),
-                version=stored.version,
-            )
+            return Delivery.model_validate_json(await self._content(stored))
+        except ValidationError:
             return None
-        return Delivery.model_validate_json(content)
+
+    async def _content(self, stored: StoredRender) -> bytes:
+        try:
+            return await self._shelf.get_large(stored.name, stored.chunks) or b""
+        except PermanentError:
+            return b""
 
     def _seal(self, content: bytes) -> str:
         return hmac.digest(self._site.seal_key, f"{self._site.owner}\n".encode() + content, "sha256").hex()

@@ -3,7 +3,6 @@
 import copy
 import json
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any
 
 from towpath.kube import marks
@@ -18,7 +17,14 @@ def entries_of(kube_object: KubeObject) -> list[dict[str, Any]]:
 
 
 def fields_of(entries: Iterable[dict[str, Any]]) -> FieldSet:
-    return reduce(_union, (entry.get("fieldsV1") or {} for entry in entries), {})
+    return union(*(entry.get("fieldsV1") or {} for entry in entries))
+
+
+def union(*sets: FieldSet) -> FieldSet:
+    if len(sets) == 1:
+        return sets[0]
+    keys = {key for fields in sets for key in fields}
+    return {key: union(*(fields[key] for fields in sets if key in fields)) for key in keys}
 
 
 def field_set_at(kube_object: KubeObject, path: list[str]) -> FieldSet:
@@ -57,10 +63,6 @@ def without(kube_object: KubeObject, fields: FieldSet, but: FieldSet) -> KubeObj
     result = copy.deepcopy(kube_object)
     _strip(result, fields, but)
     return result
-
-
-def _union(first: FieldSet, second: FieldSet) -> FieldSet:
-    return {key: _union(first.get(key, {}), second.get(key, {})) for key in first | second}
 
 
 def _strip(node: Any, fields: FieldSet, but: FieldSet) -> None:

@@ -59,7 +59,9 @@ class Observer:
                     log.warning("cannot observe", target=str(self._site.owner), cause=str(error))
                 # When the whole cluster is out of sight, the heartbeat says so. Otherwise nothing else would.
                 grace = self._site.settings.unhealthy_after.total_seconds()
-                if time.monotonic() - self._blind_since >= grace and not self._holds.trouble:
+                if self._holds.trouble:
+                    self._blind_since = time.monotonic()
+                elif time.monotonic() - self._blind_since >= grace:
                     problem = Problem(message=f"its health cannot be seen: {error}")
                     self._tell(report, Observation(False, [problem], []))
                 await asyncio.sleep(next(delays))
@@ -87,7 +89,8 @@ class Observer:
                 if rollouts != self._rollouts:
                     return
                 if ledger.inventory.promotion and sight.in_sync:
-                    repaired = await guard.check(repair=policy.drift == "repair" and await self._is_free())
+                    hold = await self._holds.on(self._site.owner.namespace)
+                    repaired = await guard.check(repair=policy.drift == "repair" and hold is None)
                     problems = await health.problems()
                     now = Observation(not problems, list(map(secrecy.scrubbed, problems)), guard.standing)
                     self._blind_since = None
@@ -99,9 +102,6 @@ class Observer:
                         return
             due = min([*guard.due, *health.due], default=None) if sight.in_sync else None
             await sight.next_change(at_most=None if due is None else max(0.05, due - time.monotonic()))
-
-    async def _is_free(self) -> bool:
-        return await self._holds.on(self._site.owner.namespace) is None
 
     async def _guarded(
         self, ledger: Ledger, deliveries: list[Delivery], policy: Policy

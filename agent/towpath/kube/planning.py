@@ -7,8 +7,9 @@ from towpath.kube.api_errors import Rejected, WebhookDown
 from towpath.kube.applying import Applied, Applier, BeingDeleted
 from towpath.kube.declaring import Declared, declare, some
 from towpath.kube.delivery import Delivery, Plan, Policy, Refused
+from towpath.kube.dependencies import kind_defined_by, missed_by
 from towpath.kube.discovery import NAMESPACES
-from towpath.kube.health.reading import text
+from towpath.kube.health.reading import mappings, text
 from towpath.kube.identity import DEFINITION, NAMESPACE, ObjectKey
 from towpath.kube.inventory import Ledger
 from towpath.kube.ordering import FOUNDATIONS, wave_of
@@ -25,7 +26,7 @@ from towpath.model.status import Change, Problem
 async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
     declarations = await declare(site, delivery, promotion="")
     ledger = await Ledger.load(site)
-    secrecy = Secrecy(site, [delivery, *await ledger.live_deliveries()])
+    secrecy = Secrecy(site, [delivery, *await ledger.live_deliveries(only_to_mask=True)])
     applier = Applier(site, ledger, declarations.items, policy.ignore_fields, delivery.version)
     items = await _due(declarations.items, ledger)
     rehearsal = _Rehearsal(site, applier, await applier.read_ours(items))
@@ -104,7 +105,7 @@ class _Rehearsal:
             text(webhook, "name")
             for item in items
             if item.key.kind.endswith("WebhookConfiguration")
-            for webhook in item.body.get("webhooks") or []
+            for webhook in mappings(item.body, "webhooks")
         }
         for namespace in {own, *(item.key.namespace for item in items if item.key.namespace)}:
             try:
@@ -135,8 +136,7 @@ class _Rehearsal:
             else:
                 applied = await self._applier.converge(item, self.live.get(item.key), dry_run=True)
                 if item.key.type == DEFINITION and applied.effect != "unchanged":
-                    spec = item.body["spec"]
-                    self._changing_kinds.add((text(spec, "group"), text(spec, "names", "kind")))
+                    self._changing_kinds.add(kind_defined_by(item))
                 return applied
         except TowpathError as error:
             if not (excuse := self._excuse(item, error)):
@@ -178,12 +178,8 @@ class _Rehearsal:
             return "a webhook does not support dry runs"
         if error.is_invalid and item.key.type in self._changing_kinds:
             return "the CRD changes with this release"
-        if error.code in (403, 404) and ("not found" in message or "was found" in message):
-            for key in self.coming - {item.key}:
-                is_named = f'"{key.name}" not found' in message or f" {key.name} was found" in message
-                if is_named and key.kind.lower() in message.lower():
-                    return f"{key.kind}/{key.name} comes with this release"
-        return ""
+        missed = missed_by(error, self.coming - {item.key})
+        return f"{missed.kind}/{missed.name} comes with this release" if missed else ""
 
     def _doubt(self, item: Declared, why: str) -> None:
         self.doubts.setdefault(why, []).append(f"{item.key.kind}/{item.key.name}")

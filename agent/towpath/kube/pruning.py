@@ -8,6 +8,7 @@ from towpath.kube import marks
 from towpath.kube.api_errors import Outdated
 from towpath.kube.client import MERGE
 from towpath.kube.delivery import OnProgress, Progress, Refused
+from towpath.kube.discovery import Resource
 from towpath.kube.identity import HOLDS_DATA, NAMESPACE
 from towpath.kube.inventory import Entry, Ledger
 from towpath.kube.ordering import in_waves
@@ -30,6 +31,7 @@ class Pruner:
     def __init__(self, site: Site, ledger: Ledger) -> None:
         self._site = site
         self._ledger = ledger
+        self._resources: dict[tuple[str, str], Resource | None] = {}
         self._finalizing: dict[str, str] = {}
 
     async def prune(
@@ -60,8 +62,10 @@ class Pruner:
 
     async def drop(self, entry: Entry, *, dry_run: bool = False) -> Change | None:
         """None if there is nothing of ours."""
-        resource = await self._site.discovery.find_in_any_version(entry.api_version, entry.kind)
-        if resource is None:
+        kind = entry.api_version, entry.kind
+        if kind not in self._resources:
+            self._resources[kind] = await self._site.discovery.find_in_any_version(*kind)
+        if (resource := self._resources[kind]) is None:
             return None
         try:
             self._site.limits.check(resource, entry.key)

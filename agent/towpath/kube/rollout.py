@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from towpath.kube.api_errors import WebhookDown
 from towpath.kube.applying import Applied, Applier
 from towpath.kube.assessing import JudgeObject
 from towpath.kube.declaring import Declarations, Declared, declare
@@ -18,14 +17,14 @@ from towpath.kube.health.judging import Judge, judge_with
 from towpath.kube.hooks import HookRunner
 from towpath.kube.identity import DEFINITION, ObjectKey
 from towpath.kube.inventory import Entry, Ledger
-from towpath.kube.ordering import FOUNDATIONS, in_waves, is_custom, wave_of
+from towpath.kube.ordering import FOUNDATIONS, is_custom, wave_of
 from towpath.kube.pruning import Pruner
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.sight import Sight
 from towpath.kube.site import Site
 from towpath.kube.waiting import wait_until_healthy
-from towpath.model.base import KubeObject
-from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.kube.waves import Waves
+from towpath.model.errors import PermanentError
 from towpath.model.status import Change, Problem
 from towpath.runtime.retry import retry
 
@@ -96,7 +95,8 @@ class Rollout:
         if declarations.problems:
             raise Refused(*declarations.problems)
         ledger = await Ledger.load(self._site)
-        self._equip(ledger, [self._delivery, *await ledger.live_deliveries()], declarations)
+        earlier = await ledger.live_deliveries(only_to_mask=True)
+        self._equip(ledger, [self._delivery, *earlier], declarations)
         await ledger.begin(self._delivery, declarations.items, self._promotion)
         self._has_begun = True
 
@@ -105,8 +105,9 @@ class Rollout:
         self._ledger = ledger
         self._declarations = declarations
         self._secrecy = Secrecy(site, deliveries)
-        self._applier = Applier(site, ledger, declarations.items, self._policy.ignore_fields, version)
-        self._hooks = HookRunner(site, ledger, self._applier, self._secrecy, self._record, self._tell)
+        applier = Applier(site, ledger, declarations.items, self._policy.ignore_fields, version)
+        self._waves = Waves(site, ledger, applier, self._secrecy, self._record)
+        self._hooks = HookRunner(site, ledger, applier, self._secrecy, self._record, self._tell)
 
     async def _deploy(self, step: str, judge: JudgeObject) -> None:
         await self._begin()
@@ -166,37 +167,7 @@ class Rollout:
         if not objects:
             return {}
         self._tell(Progress(f"applying {len(objects)} objects" if objects[1:] else "applying 1 object"))
-        seen = await self._applier.read_ours(objects)
-        results: dict[ObjectKey, Applied] = {}
-        failures: list[tuple[Problem, TowpathError]] = []
-        for wave in in_waves(objects, lambda item: item.key):
-            for item, result in await self._site.each(wave, partial(self._apply_one, seen, sight)):
-                if isinstance(result, TowpathError):
-                    failures.append((self._secrecy.problem(item, result), result))
-                else:
-                    results[item.key] = result
-            # What serves a silent webhook may be in a later wave.
-            if not all(isinstance(error, WebhookDown) for _, error in failures):
-                break
-        await self._ledger.save()
-        if lasting := [problem for problem, error in failures if isinstance(error, PermanentError)]:
-            raise Refused(*lasting)
-        if failures:
-            raise TemporaryError(str(failures[0][0]))
-        return results
-
-    async def _apply_one(self, seen: dict[ObjectKey, KubeObject], sight: Sight, item: Declared) -> Applied:
-        entry = self._ledger.entries[item.key]
-        # Watching begins first, so that the end of a Job is seen even if it is deleted at once.
-        await sight.follow(item.resource, item.key)
-        if item.generated and entry.content and not await self._site.client.get(item.path):
-            raise PermanentError("it was deleted before it was seen to end")
-        applied = await self._applier.converge(item, seen.get(item.key))
-        # The next release may have no reason to yield, although it declares the same object.
-        entry.content, entry.proof = item.content, "" if applied.yields else applied.proof
-        sight.note(applied.after)
-        self._record(await self._secrecy.change(item, applied))
-        return applied
+        return await self._waves.apply(objects, sight)
 
     async def _finish(self) -> None:
         await self._begin()

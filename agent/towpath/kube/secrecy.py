@@ -14,6 +14,8 @@ from towpath.model.redaction import MASK, Redactor
 from towpath.model.status import Change, Problem
 
 _NAMING = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
+# Not annotations: tools copy a Secret's data into them.
+_PUBLIC_IN_A_SECRET = (("type",), ("immutable",), ("metadata", "labels"))
 # How the server quotes what it was given: a Go string, a dump of a structure, or a bare word.
 _QUOTED_VALUE = re.compile(
     r"""((?:Invalid|Unsupported|Duplicate)\ value:\ |,\ got\ |unmarshal\ number\ )
@@ -67,9 +69,7 @@ class Secrecy:
     def _hide(self, key: ObjectKey, is_encrypted: bool, path: Path, value: Any) -> Any:
         if path in _NAMING:
             return value
-        # Tools copy a Secret's data into annotations of their own.
-        in_secret = key.type == SECRET and (path[0] == "data" or path[:2] == ("metadata", "annotations"))
-        if is_encrypted or in_secret:
+        if is_encrypted or (key.type == SECRET and path[:2] not in _PUBLIC_IN_A_SECRET):
             return MASK
         scrubbed = self.scrub(str(value))
         return value if scrubbed == str(value) else scrubbed

@@ -1,4 +1,4 @@
-"""Leaves alone the fields that others rightly set: an autoscaler's replicas, and what a pipeline ignores."""
+"""Leaves alone the fields that others rightly set: replicas, blanks, and what a pipeline ignores."""
 
 import copy
 from collections.abc import Collection
@@ -12,10 +12,21 @@ from towpath.kube.identity import ObjectKey
 from towpath.kube.managed_fields import entries_of
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
-from towpath.model.field_paths import locate
+from towpath.model.field_paths import Location, locate
 from towpath.model.objects import FieldSelector, selected_paths
 
 _SCALERS = ("HorizontalPodAutoscaler", "ScaledObject")
+# Manifests often hold a blank where a controller will write. To restore it would break what the object does.
+_FILLED_IN = {
+    "APIService": "spec.caBundle",
+    "CustomResourceDefinition": "spec.conversion.webhook.clientConfig.caBundle",
+    "MutatingWebhookConfiguration": "webhooks[*].clientConfig.caBundle",
+    "PersistentVolumeClaim": "spec.volumeName",
+    "Route": "spec.host",
+    "ValidatingWebhookConfiguration": "webhooks[*].clientConfig.caBundle",
+}
+# The last is a newline in base64, which Kubebuilder writes as an empty CA bundle.
+_BLANKS = (None, "", "Cg==")
 
 
 class Yielding:
@@ -34,7 +45,13 @@ class Yielding:
         if live is None:
             return body
         for path in selected_paths(self._ignored, body):
-            _keep_live_values(body, live, path)
+            _keep_live_values(body, live, locate(body, path))
+        if filled_in := _FILLED_IN.get(item.key.kind):
+            _keep_live_values(
+                body, live, [place for place in locate(body, filled_in) if place.value in _BLANKS]
+            )
+        if item.key.kind == "ClusterRole" and body.get("aggregationRule"):
+            _keep_live_values(body, live, locate(body, "rules"))
         replicas = field(live, "spec", "replicas")
         if replicas is None or not isinstance(body.get("spec"), dict):
             return body
@@ -69,8 +86,8 @@ def _is_target(key: ObjectKey, scalers: list[KubeObject]) -> bool:
     )
 
 
-def _keep_live_values(body: KubeObject, live: KubeObject, path: str) -> None:
-    for location in reversed(locate(body, path)):
+def _keep_live_values(body: KubeObject, live: KubeObject, locations: list[Location]) -> None:
+    for location in reversed(locations):
         parent = _counterpart(body, live, location.path[:-1])
         if parent is None and any(isinstance(step, int) for step in location.path[:-1]):
             continue  # A new list item, such as a container, starts with its declared values.

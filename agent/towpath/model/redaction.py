@@ -11,6 +11,7 @@ MASK = "***"
 
 # Masking `1` or `on` wherever it occurs would garble every message and show where the value stands.
 _SHORTEST = 4
+_HTML_ESCAPES = {ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&"}
 
 
 class Redactor:
@@ -20,7 +21,10 @@ class Redactor:
     def add(self, secret: object) -> None:
         """Every scalar in it: plain, line by line, JSON-escaped and in base64."""
         for text in _scalars(secret):
-            forms = [text, *map(str.strip, text.splitlines()), json.dumps(text)[1:-1]]
+            # Python escapes all but ASCII. Go escapes none of that, but in JSON it does escape HTML.
+            quoted = json.dumps(text, ensure_ascii=False)[1:-1]
+            escaped = [json.dumps(text)[1:-1], quoted, quoted.translate(_HTML_ESCAPES)]
+            forms = [text, *map(str.strip, text.splitlines()), *escaped]
             if len(text) >= _SHORTEST:
                 forms.append(base64.b64encode(text.encode(errors="replace")).decode().rstrip("="))
             self.forms.update(form for form in forms if len(form) >= _SHORTEST)
@@ -43,5 +47,5 @@ def _scalars(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _scalars(item)
-    elif value is not None and not isinstance(value, bool):
+    elif value is not None and not isinstance(value, bool) and value not in ("true", "false"):
         yield str(value)

@@ -1,0 +1,103 @@
+"""Applies a step's objects, wave by wave."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from towpath.kube import marks
+from towpath.kube.api_errors import Rejected, WebhookDown
+from towpath.kube.applying import Applied, Applier
+from towpath.kube.declaring import Declared
+from towpath.kube.delivery import Refused
+from towpath.kube.dependencies import kind_defined_by, missed_by
+from towpath.kube.health.judging import Judge
+from towpath.kube.identity import DEFINITION, JOB, ObjectKey
+from towpath.kube.inventory import Ledger
+from towpath.kube.ordering import in_waves
+from towpath.kube.secrecy import Secrecy
+from towpath.kube.sight import Sight
+from towpath.kube.site import Site
+from towpath.model.base import KubeObject
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.model.status import Change, Problem
+
+# API servers validate and admit from caches, which may not have an earlier wave's objects yet.
+_CACHE_LAG_SECONDS = 5
+
+
+class Waves:
+    def __init__(
+        self,
+        site: Site,
+        ledger: Ledger,
+        applier: Applier,
+        secrecy: Secrecy,
+        on_change: Callable[[Change], object],
+    ) -> None:
+        self._site = site
+        self._ledger = ledger
+        self._applier = applier
+        self._secrecy = secrecy
+        self._on_change = on_change
+        self._written_at: dict[ObjectKey, float] = {}
+        self._redefined_at: dict[tuple[str, str], float] = {}
+
+    async def apply(self, objects: list[Declared], sight: Sight) -> dict[ObjectKey, Applied]:
+        seen = await self._applier.read_ours(objects)
+        results: dict[ObjectKey, Applied] = {}
+        failures: list[tuple[Problem, TowpathError]] = []
+        for wave in in_waves(objects, lambda item: item.key):
+            for item, result in await self._site.each(wave, partial(self._apply_one, seen, sight)):
+                if isinstance(result, TowpathError):
+                    failures.append((self._secrecy.problem(item, result), result))
+                else:
+                    results[item.key] = result
+            # What serves a silent webhook may be in a later wave.
+            if not all(isinstance(error, WebhookDown) for _, error in failures):
+                break
+        await self._ledger.save()
+        if lasting := [problem for problem, error in failures if isinstance(error, PermanentError)]:
+            raise Refused(*lasting)
+        if failures:
+            raise TemporaryError(str(failures[0][0]))
+        return results
+
+    async def _apply_one(self, seen: dict[ObjectKey, KubeObject], sight: Sight, item: Declared) -> Applied:
+        entry = self._ledger.entries[item.key]
+        if item.generated and entry.content and not await self._site.client.get(item.path):
+            raise PermanentError("it was deleted before it was seen to end")
+        try:
+            # Watching begins first, so that the end of a Job is seen even if it is deleted at once.
+            await sight.follow(item.resource, item.key)
+            applied = await self._applier.converge(item, seen.get(item.key))
+            if item.key.type == JOB:
+                applied = await self._rerun_if_failed(item, applied)
+        except Rejected as error:
+            if self._is_too_early(item, error):
+                raise TemporaryError(str(error)) from None
+            raise
+        # The next release may have no reason to yield, although it declares the same object.
+        entry.content, entry.proof = item.content, "" if applied.yields else applied.proof
+        sight.note(applied.after)
+        if applied.effect != "unchanged":
+            self._written_at[item.key] = time.monotonic()
+            if item.key.type == DEFINITION:
+                self._redefined_at[kind_defined_by(item)] = time.monotonic()
+        self._on_change(await self._secrecy.change(item, applied))
+        return applied
+
+    async def _rerun_if_failed(self, job: Declared, applied: Applied) -> Applied:
+        """Otherwise a retry would only meet the earlier promotion's failure."""
+        deed, done = f"{self._site.subject(job.key)} applied", self._ledger.inventory.done
+        if deed in done or not marks.is_on(job.body, marks.RECREATE):
+            return applied
+        if applied.effect == "unchanged" and Judge([]).judge(applied.after).state == "failed":
+            anew = await self._applier.create_anew(job, applied.after)
+            applied = Applied("recreated", applied.after, anew, note="its last run failed")
+        done.append(deed)
+        return applied
+
+    def _is_too_early(self, item: Declared, error: Rejected) -> bool:
+        missed = missed_by(error, self._written_at)
+        since = self._written_at[missed] if missed else self._redefined_at.get(item.key.type)
+        return since is not None and time.monotonic() - since < _CACHE_LAG_SECONDS and not error.is_by_policy
