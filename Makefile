@@ -32,7 +32,7 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-schemas: install
+schemas: .venv/installed-dev
 	$(BIN)/python -m towpath.cli.schemas schemas
 
 # uv.lock would record download addresses; this form does not.

@@ -78,9 +78,9 @@ def configure(
     output: Output = Format.TEXT,
 ) -> None:
     """Add and update documents: all of them, or on any mistake none."""
-    from towpath.bus.keys import PrivateKey
     from towpath.cli.document_origins import config_map_origin, git_origin, local_origin
     from towpath.cli.document_sending import Sender
+    from towpath.client.requesting import signing_key
     from towpath.runtime.lifetime import run_main
     from towpath.runtime.settings.loading import load_settings
 
@@ -100,7 +100,7 @@ def configure(
     namespace = checked_name("--namespace", namespace) if namespace else None
     pause = _interval(interval)
     settings = load_settings(config)
-    sender = Sender(settings, PrivateKey.load(settings.key), set_name, prune, allow_empty, reason, output)
+    sender = Sender(settings, signing_key(settings), set_name, prune, allow_empty, reason, output)
 
     if git:
         opening = git_origin(git, branch, path or ".", settings.agent.git)

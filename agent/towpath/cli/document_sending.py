@@ -26,7 +26,7 @@ _LONGEST_PATIENCE = 3600
 @dataclass(frozen=True)
 class Sender:
     settings: Settings
-    key: PrivateKey
+    key: PrivateKey | None
     set_name: str | None
     prune: bool
     allow_empty: bool

@@ -1,4 +1,4 @@
-"""Writes JSON Schemas and an AsyncAPI file from the models: `python -m towpath.cli.schemas DIR`."""
+"""Writes JSON Schemas and the AsyncAPI and OpenAPI files from the models: `python -m towpath.cli.schemas DIR`."""
 
 import inspect
 import json
@@ -23,6 +23,7 @@ from towpath.model.requests import REQUESTS, Reply, RevisionAdopted
 from towpath.model.state import CurrentVersions
 from towpath.model.status import Heartbeat, Status
 from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.server.description import describe
 
 _PREFIX = BusSettings.model_fields["prefix"].default
 
@@ -85,6 +86,7 @@ def generate() -> dict[str, str]:
         **{f"documents/{name}.json": _schema(kind, _AsWritten) for name, kind in KINDS.items()},
         **{_file(payload): _event_schema(payload) for channel in CHANNELS for payload in channel.payloads},
         "asyncapi.json": _async_api(),
+        "openapi.json": describe(),
     }
     return {path: json.dumps(schema, indent=1, ensure_ascii=False) + "\n" for path, schema in schemas.items()}
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
 from towpath.bus.signing import Unacceptable
-from towpath.client.installation import Installation
+from towpath.client.installation import BusInstallation
 from towpath.model.checkpoint import CHECKPOINT_FORMAT, CheckpointPart
 from towpath.rules.ledger import Ledger
 
@@ -28,7 +28,7 @@ def parts_of(ledger: Ledger, partition: int) -> Iterator[CheckpointPart]:
         )
 
 
-async def latest_ledgers(installation: Installation, partitions: Collection[int]) -> dict[int, Ledger]:
+async def latest_ledgers(installation: BusInstallation, partitions: Collection[int]) -> dict[int, Ledger]:
     """Reads ever further back from the end. A partition without a checkpoint gets an empty ledger."""
     ledgers = {number: Ledger() for number in partitions}
     ends = await installation.bus.ends([Partition(topics.CHECKPOINTS, number) for number in partitions])
@@ -47,7 +47,7 @@ async def latest_ledgers(installation: Installation, partitions: Collection[int]
     return ledgers
 
 
-def _last_whole(installation: Installation, partition: int, records: list[Record]) -> Ledger | None:
+def _last_whole(installation: BusInstallation, partition: int, records: list[Record]) -> Ledger | None:
     pieces: dict[tuple[int, int], dict[int, str]] = defaultdict(dict)
     for record in reversed(records):
         try:

@@ -1,29 +1,29 @@
-"""The installation as it is now: the latest checkpoints, the journal since, and who is alive."""
+"""Following on the bus: the latest checkpoints, the journal since, and who is alive."""
 
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
-from datetime import UTC, datetime
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
 from towpath.bus.signing import Refusals
 from towpath.client.checkpoints import latest_ledgers
-from towpath.client.installation import Installation
-from towpath.client.journal import next_in_chain
-from towpath.client.presence import PRESENCE, Presence
+from towpath.client.follower import Follower as Follower
+from towpath.client.installation import BusInstallation, Installation, ServedInstallation
+from towpath.client.journal import PlacedEntry, next_in_chain
+from towpath.client.presence import PRESENCE, BusPresence
+from towpath.client.served_following import follow_server
 from towpath.model.event import Event
 from towpath.model.facts import Fact
 from towpath.model.requests import SYSTEM
-from towpath.model.state import AppState
-from towpath.rules.configuration import Configuration
 from towpath.rules.ledger import Ledger
-from towpath.rules.world import World
 
 
-class Follower:
+class BusFollower(Follower):
+    presence: BusPresence
+
     def __init__(
         self,
-        installation: Installation,
+        installation: BusInstallation,
         ledgers: dict[int, Ledger],
         keys: Collection[str] | None,
         reader: Reader,
@@ -31,25 +31,10 @@ class Follower:
     ) -> None:
         self._installation, self._keys, self._reader = installation, keys, reader
         self.ledgers = ledgers
-        self.presence = Presence(installation, refusals)
-
-    @property
-    def configuration(self) -> Configuration:
-        return self.ledger(SYSTEM).configuration
-
-    @property
-    def apps(self) -> dict[str, AppState]:
-        """Those that have had a release."""
-        return {name: state for ledger in self.ledgers.values() for name, state in ledger.apps.items()}
+        self.presence = BusPresence(installation, refusals)
 
     def ledger(self, key: str) -> Ledger:
         return self.ledgers[self._installation.partition_of(key)]
-
-    def app(self, name: str) -> AppState:
-        return self.ledger(name).app(name)
-
-    def world(self) -> World:
-        return World(datetime.now(UTC), self.configuration, self.presence.sightings, self.presence.versions)
 
     async def catch_up(self) -> None:
         presence = []
@@ -61,11 +46,17 @@ class Follower:
         self._take_presence(presence, are_live=False)
 
     async def poll(self, timeout: float) -> list[Event[Fact]]:
-        """The new entries, which the ledgers then already reflect. There may be none."""
+        return [entry.event for entry in await self.poll_placed(timeout)]
+
+    async def poll_placed(self, timeout: float) -> list[PlacedEntry]:
         records = await self._reader.poll(timeout)
-        entries = [self._take_entry(record) for record in records if record.partition not in PRESENCE]
+        entries = [
+            PlacedEntry(record.partition.number, record.offset, event)
+            for record in records
+            if record.partition not in PRESENCE and (event := self._take_entry(record))
+        ]
         self._take_presence((record for record in records if record.partition in PRESENCE), are_live=True)
-        return [entry for entry in entries if entry]
+        return entries
 
     def _take_entry(self, record: Record) -> Event[Fact] | None:
         if self._keys is not None and record.key not in self._keys:
@@ -78,17 +69,25 @@ class Follower:
             ledger.offset = self._reader.positions[Partition(topics.JOURNAL, number)]
 
 
-def replay(installation: Installation, ledger: Ledger, record: Record) -> Event[Fact] | None:
+def replay(installation: BusInstallation, ledger: Ledger, record: Record) -> Event[Fact] | None:
     if event := next_in_chain(installation, ledger, record):
         ledger.apply(record.key, event.data, event.time)
     return event
 
 
+def follow(
+    installation: Installation, apps: Collection[str] | None = None
+) -> AbstractAsyncContextManager[Follower]:
+    """Caught up with the configuration and the given apps, by default all that may be read."""
+    if isinstance(installation, ServedInstallation):
+        return follow_server(installation, apps)
+    return follow_bus(installation, apps)
+
+
 @asynccontextmanager
-async def follow(
-    installation: Installation, apps: Collection[str] | None = None, refusals: Refusals | None = None
-) -> AsyncIterator[Follower]:
-    """Caught up with the configuration and the given apps, by default all."""
+async def follow_bus(
+    installation: BusInstallation, apps: Collection[str] | None = None, refusals: Refusals | None = None
+) -> AsyncIterator[BusFollower]:
     keys = None if apps is None else {SYSTEM, *apps}
     numbers = range(installation.partitions) if keys is None else set(map(installation.partition_of, keys))
     ledgers = await latest_ledgers(installation, numbers)
@@ -96,6 +95,6 @@ async def follow(
         ledger.apps = {name: state for name, state in ledger.apps.items() if name in (keys or ())}
     starts = {Partition(topics.JOURNAL, number): ledger.offset for number, ledger in ledgers.items()}
     async with installation.bus.reader(starts | dict.fromkeys(PRESENCE, 0)) as reader:
-        follower = Follower(installation, ledgers, keys, reader, refusals)
+        follower = BusFollower(installation, ledgers, keys, reader, refusals)
         await follower.catch_up()
         yield follower

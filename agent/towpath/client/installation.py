@@ -1,7 +1,9 @@
+"""The two ways to reach an installation. `send`, `follow`, `read_history` and `find_entry` take either."""
+
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
@@ -11,11 +13,14 @@ from towpath.model.errors import InputError
 from towpath.model.event import Event, Payload
 from towpath.runtime.settings.process import Settings
 
+if TYPE_CHECKING:
+    from towpath.client.server import Server
+
 P = TypeVar("P", bound=Payload)
 
 
 @dataclass(frozen=True)
-class Installation:
+class BusInstallation:
     """A bus, and whose word on it is the coordinator's."""
 
     bus: Bus
@@ -34,13 +39,30 @@ class Installation:
         return open_event(record, self.name, self.coordinator_keys, expected)
 
 
-async def find_installation(settings: Settings, bus: Bus) -> Installation:
+@dataclass(frozen=True)
+class ServedInstallation:
+    """A `towpath serve`, which signs for us and is taken at its word."""
+
+    server: "Server"
+
+
+Installation = BusInstallation | ServedInstallation
+
+
+async def find_installation(settings: Settings, bus: Bus) -> BusInstallation:
     partitions = len(await bus.partitions(topics.REQUESTS))
-    return Installation(bus, settings.installation, frozenset(settings.coordinator_keys), partitions)
+    return BusInstallation(bus, settings.installation, frozenset(settings.coordinator_keys), partitions)
 
 
 @asynccontextmanager
 async def connect(settings: Settings) -> AsyncIterator[Installation]:
+    if settings.server.url:
+        # Importing aiohttp would slow the start of every command.
+        from towpath.client.server import open_server
+
+        async with open_server(settings.server) as server:
+            yield ServedInstallation(server)
+        return
     if not settings.coordinator_keys:
         raise InputError("the settings have no `coordinatorKeys`, so no answer could be believed")
     async with open_bus(settings.bus) as bus:

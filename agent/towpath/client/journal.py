@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
+from dataclasses import replace
+from typing import NamedTuple
 
 from towpath.bus import topics
-from towpath.bus.interface import Partition, Record
-from towpath.bus.signing import Unacceptable
-from towpath.client.installation import Installation
+from towpath.bus.interface import Offsets, Partition, Record
+from towpath.bus.signing import KEY_HEADER, Unacceptable
+from towpath.client.checkpoints import latest_ledgers
+from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
 from towpath.model.event import Event
@@ -14,7 +17,13 @@ from towpath.model.facts import FACTS, Fact
 from towpath.rules.ledger import Ledger
 
 
-def next_in_chain(installation: Installation, ledger: Ledger, record: Record) -> Event[Fact] | None:
+class PlacedEntry(NamedTuple):
+    partition: int
+    offset: int
+    event: Event[Fact]
+
+
+def next_in_chain(installation: BusInstallation, ledger: Ledger, record: Record) -> Event[Fact] | None:
     """Moves the record's chain on. None for what a stranger wrote, or wrote again."""
     place = f"the journal's partition {record.partition.number}, offset {record.offset}"
     try:
@@ -37,19 +46,19 @@ def next_in_chain(installation: Installation, ledger: Ledger, record: Record) ->
             "entries were lost or altered, or `coordinatorKeys` lacks an earlier key"
         )
     chain.position, chain.head = chain.position + 1, content_hash(record.value or b"")
+    ledger.note_signer(record.headers[KEY_HEADER], record.offset + 1)
     return event
 
 
 async def read_history(installation: Installation, keys: Collection[str] = ()) -> AsyncGenerator[Event[Fact]]:
     """Every entry so far of the given chains, or of all. They are in order within a chain only."""
-    numbers = {installation.partition_of(key) for key in keys} or range(installation.partitions)
-    ledgers = {Partition(topics.JOURNAL, number): Ledger() for number in numbers}
-    async with installation.bus.reader(dict.fromkeys(ledgers, 0)) as reader:
-        async for record in reader.drain():
-            if (not keys or record.key in keys) and (
-                event := next_in_chain(installation, ledgers[record.partition], record)
-            ):
-                yield event
+    async with aclosing(
+        installation.server.journal(keys)
+        if isinstance(installation, ServedInstallation)
+        else _whole_chains(installation, keys)
+    ) as events:
+        async for event in events:
+            yield event
 
 
 async def find_entry(
@@ -57,18 +66,60 @@ async def find_entry(
 ) -> Fact:
     """The first such entry from the offset `near` on. Offsets differ in a journal that was restored."""
     for start in dict.fromkeys((near, 0)):
-        async with aclosing(_entries_from(installation, app, start)) as entries:
-            async for fact in entries:
-                if is_wanted(fact):
-                    return fact
+        async with aclosing(
+            installation.server.journal([app], start)
+            if isinstance(installation, ServedInstallation)
+            else chain_from(installation, app, start)
+        ) as events:
+            async for event in events:
+                if is_wanted(event.data):
+                    return event.data
     raise PermanentError(f"the journal of {app} lacks an entry that it cites, near offset {near}")
 
 
-async def _entries_from(installation: Installation, app: str, start: int) -> AsyncGenerator[Fact]:
-    async with installation.bus.reader({installation.journal_of(app): start}) as reader:
-        async for record in reader.drain():
+async def chain_from(installation: BusInstallation, key: str, start: int) -> AsyncGenerator[Event[Fact]]:
+    async with aclosing(entries_from(installation, {installation.journal_of(key): start}, [key])) as entries:
+        async for entry in entries:
+            yield entry.event
+
+
+async def entries_from(
+    installation: BusInstallation, starts: Offsets, keys: Collection[str] = ()
+) -> AsyncGenerator[PlacedEntry]:
+    """From the middle of the journal, so signatures are checked and links are not."""
+    async with aclosing(_records(installation, starts, keys)) as records:
+        async for record, believing in records:
             try:
-                if record.key == app and (event := installation.open(record, FACTS)).subject == app:
-                    yield event.data
+                event = believing.open(record, FACTS)
             except Unacceptable:
                 continue
+            if event.subject == record.key:
+                yield PlacedEntry(record.partition.number, record.offset, event)
+
+
+async def _whole_chains(installation: BusInstallation, keys: Collection[str]) -> AsyncGenerator[Event[Fact]]:
+    numbers = {installation.partition_of(key) for key in keys} or range(installation.partitions)
+    ledgers = {Partition(topics.JOURNAL, number): Ledger() for number in numbers}
+    async with aclosing(_records(installation, dict.fromkeys(ledgers, 0), keys)) as records:
+        async for record, believing in records:
+            if event := next_in_chain(believing, ledgers[record.partition], record):
+                yield event
+
+
+async def _records(
+    installation: BusInstallation, starts: Offsets, keys: Collection[str]
+) -> AsyncGenerator[tuple[Record, BusInstallation]]:
+    """Each with whom to believe about it: a former key counts as far as a checkpoint vouches for it."""
+    vouched: dict[int, dict[str, int]] = {}
+    async with installation.bus.reader(starts) as reader:
+        async for record in reader.drain():
+            if keys and record.key not in keys:
+                continue
+            number, signer = record.partition.number, record.headers.get(KEY_HEADER, "")
+            if signer in installation.coordinator_keys:
+                yield record, installation
+                continue
+            if number not in vouched:
+                vouched[number] = (await latest_ledgers(installation, [number]))[number].signers
+            is_vouched = record.offset < vouched[number].get(signer, 0)
+            yield record, replace(installation, coordinator_keys=[signer]) if is_vouched else installation

@@ -1,12 +1,13 @@
 """Who is alive and what is current elsewhere: the two compacted topics that every partition needs."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
 from towpath.bus.signing import KEY_HEADER, Refusals, Unacceptable, open_event
-from towpath.client.installation import Installation
+from towpath.client.installation import BusInstallation
 from towpath.model.state import CurrentVersions
 from towpath.model.status import Heartbeat
 from towpath.rules.configuration import Configuration
@@ -16,14 +17,19 @@ COORDINATOR = "_coordinator"
 PRESENCE = (Partition(topics.HEARTBEATS), Partition(topics.VERSIONS))
 
 
+@dataclass
 class Presence:
-    def __init__(self, installation: Installation, refusals: Refusals | None) -> None:
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    """By cluster, and under COORDINATOR."""
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+class BusPresence(Presence):
+    def __init__(self, installation: BusInstallation, refusals: Refusals | None) -> None:
+        super().__init__()
         self._installation = installation
         self._refusals = refusals
         self._versions_at: dict[str, datetime] = {}
-        self.sightings: dict[str, Sighting] = {}
-        """By cluster, and under COORDINATOR."""
-        self.versions: dict[str, dict[str, str]] = {}
 
     def take(self, records: Iterable[Record], configuration: Configuration, *, are_live: bool) -> None:
         # Only each signer's last word is verified: the newest segment is never compacted.
@@ -56,9 +62,8 @@ class Presence:
             raise Unacceptable("other-cluster", f"{record.key} sent a heartbeat for {event.data.cluster}")
         last, now = self.sightings.get(record.key), datetime.now(UTC)
         if _is_newer(event.time, last.sent if last else None):
-            self.sightings[record.key] = Sighting(
-                event.data, event.time, now if is_live else min(now, event.time)
-            )
+            heard = now if is_live else min(now, event.time)
+            self.sightings[record.key] = Sighting(event.data, event.time, heard).after(last)
 
 
 def _is_newer(time: datetime, last: datetime | None) -> bool:

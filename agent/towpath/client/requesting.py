@@ -7,24 +7,42 @@ from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer, Unacceptable
-from towpath.client.installation import Installation
+from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.event import Event
 from towpath.model.requests import SYSTEM, Reply, Request, RevisionAdopted
 from towpath.rules.world import moment
+from towpath.runtime.settings.process import Settings
 
 VALIDITY = timedelta(minutes=10)
 ANSWER_TIMEOUT = timedelta(seconds=30)
 
 
+def signing_key(settings: Settings) -> PrivateKey | None:
+    """None where a server signs."""
+    return None if settings.server.url else PrivateKey.load(settings.key)
+
+
 async def send(
-    installation: Installation, key: PrivateKey, request: Request, timeout: timedelta = ANSWER_TIMEOUT
+    installation: Installation, key: PrivateKey | None, request: Request, timeout: timedelta = ANSWER_TIMEOUT
 ) -> Reply:
     """Returns once it is accepted or refused, and a new revision is in force in every partition."""
-    signer = Signer(key, installation.name, "towpath/client")
     expires = datetime.now(UTC) + VALIDITY
-    event = signer.event(request, request.key, expirytime=expires)
-    message = signer.seal(topics.REQUESTS, request.key, event)
+    if isinstance(installation, ServedInstallation):
+        return await installation.server.send(request, expires, timeout)
+    assert key is not None, "see signing_key"
+    signer = Signer(key, installation.name, "towpath/client")
+    return await send_event(
+        installation, signer, signer.event(request, request.key, expirytime=expires), timeout
+    )
+
+
+async def send_event(
+    installation: BusInstallation, signer: Signer, event: Event[Request], timeout: timedelta
+) -> Reply:
+    assert event.expirytime is not None
+    message = signer.seal(topics.REQUESTS, event.data.key, event)
     bus = installation.bus
     listener = _Listener(installation, event.id, content_hash(message.value or b""))
     async with bus.reader(await bus.ends([Partition(topics.REPLIES)])) as reader:
@@ -36,12 +54,13 @@ async def send(
             if listener.reply:
                 cause = f"{listener.reply.answer.message}, but not every coordinator has confirmed it yet"
             else:
-                cause = f"no coordinator answered; one may still take the request until {moment(expires)}"
+                until = moment(event.expirytime)
+                cause = f"no coordinator answered; one may still take the request until {until}"
             raise TemporaryError(cause) from None
 
 
 class _Listener:
-    def __init__(self, installation: Installation, request_id: str, digest: str) -> None:
+    def __init__(self, installation: BusInstallation, request_id: str, digest: str) -> None:
         self._installation, self._request_id, self._digest = installation, request_id, digest
         self._adopted: dict[int, int] = {}
         self.reply: Reply | None = None

@@ -1,37 +1,42 @@
 """From a record to the engine: who sent it, whether it belongs here, and what to answer."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from towpath.bus import topics
 from towpath.bus.interface import Message, Record
 from towpath.bus.signing import KEY_HEADER, Refusals, Signer, Unacceptable, open_event
-from towpath.client.installation import Installation
+from towpath.client.installation import BusInstallation
 from towpath.client.journal import find_entry
 from towpath.coordinator.outbox import Outbox
 from towpath.model.base import content_hash
 from towpath.model.documents import Cluster
 from towpath.model.errors import PermanentError
+from towpath.model.event import Event
 from towpath.model.facts import Fact, ReleaseArchived
 from towpath.model.requests import REQUESTS, Answer, ConfigureRequest, Reply, Request
 from towpath.model.state import ReleaseState
 from towpath.model.status import Status
-from towpath.rules.access import Principal, principal_of
+from towpath.rules.access import Principal, Refusal, principal_of
+from towpath.rules.delegation import represented
 from towpath.rules.engine import Engine
 from towpath.rules.requests.case import NeedsRecall
 from towpath.rules.world import World
+from towpath.runtime.allowance import Allowance
 
 # Every promotion repeats its release, so a request that made one must leave room.
 _LARGEST_APP_REQUEST = 100_000
 _REFUSALS_ANSWERED_PER_SECOND = 10
+# Requests that change nothing are journaled for auditors, but a build in a loop must not fill the journal.
+IDLE_REQUESTS_JOURNALED = 50
+_IDLE_REQUESTS_JOURNALED_PER_MINUTE = 1
 
 
 @dataclass(frozen=True)
 class Office:
     """What a coordinator is, whichever partition it is working on."""
 
-    installation: Installation
+    installation: BusInstallation
     signer: Signer
     admins: Mapping[str, str]
     refusals: Refusals
@@ -43,7 +48,8 @@ class Intake:
     def __init__(self, office: Office, engine: Engine, outbox: Outbox) -> None:
         self._office, self._engine, self._outbox = office, engine, outbox
         self._answers: list[tuple[str, str, str, Answer]] = []
-        self._refusals_answered = (0, 0)
+        self._refusals_answered = Allowance(_REFUSALS_ANSWERED_PER_SECOND, 60 * _REFUSALS_ANSWERED_PER_SECOND)
+        self._idle_journaled = Allowance(IDLE_REQUESTS_JOURNALED, _IDLE_REQUESTS_JOURNALED_PER_MINUTE)
 
     async def take(self, record: Record, world: World) -> str | None:
         """Gives the app that it concerned, if it reached the rules."""
@@ -60,17 +66,17 @@ class Intake:
         self._office.refusals.note(record, refusal)
         if record.partition.topic != topics.REQUESTS or record.value is None:
             return
-        second = int(time.monotonic())
-        count = self._refusals_answered[1] + 1 if self._refusals_answered[0] == second else 1
-        self._refusals_answered = (second, count)
-        if count <= _REFUSALS_ANSWERED_PER_SECOND:
+        if self._refusals_answered.take(refusal.kind):
             digest, answer = content_hash(record.value), Answer(accepted=False, message=f"refused: {refusal}")
             self._outbox.post(topics.REPLIES, digest, Reply(request=digest, answer=answer))
 
     def reply(self) -> None:
         """Call it last in a batch, so that each reply points past all that followed from its request."""
+        ledger = self._engine.ledger
         for key, request_id, digest, answer in self._answers:
-            position = self._engine.ledger.chain(key).position
+            # An app that only unjournaled requests have named must not stay in memory and in checkpoints.
+            if not (position := ledger.chain(key).position):
+                del ledger.chains[key]
             self._outbox.post(
                 topics.REPLIES, request_id, Reply(request=digest, answer=answer, position=position)
             )
@@ -102,17 +108,35 @@ class Intake:
             )
         if self._forward(record, request.key):
             return None
+        principal = self._asker(principal, event, world)
         await self._provide_topics(principal, request, world)
         digest = content_hash(record.value)
         while True:
             try:
-                answer = self._engine.request(principal, event, digest, world)
+                answer = self._engine.request(
+                    principal, event, digest, world, lambda: self._may_journal_idle(principal, record)
+                )
             except NeedsRecall as needed:
                 recalled = await self._recall(request.key, needed)
                 world = replace(world, recalled={**world.recalled, needed.version: recalled})
             else:
                 self._answers.append((request.key, event.id, digest, answer))
                 return request.key
+
+    def _asker(self, signer: Principal, event: Event[Request], world: World) -> Principal:
+        if event.onbehalfof is None:
+            return signer
+        try:
+            return represented(signer.name, event.onbehalfof, self._office.admins, world.configuration)
+        except Refusal as refusal:
+            raise Unacceptable("not-delegated", str(refusal)) from None
+
+    def _may_journal_idle(self, principal: Principal, record: Record) -> bool:
+        if self._idle_journaled.take(principal.name):
+            return True
+        cause = f"{principal.name} sends many requests that change nothing; they are answered, not journaled"
+        self._office.refusals.note(record, Unacceptable("idle", cause))
+        return False
 
     def _forward(self, record: Record, key: str) -> bool:
         """Clients hash keys differently. A record is only ever decided by its app's owner."""

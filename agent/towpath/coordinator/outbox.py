@@ -68,7 +68,12 @@ class Outbox:
 def _log(decided: Decided) -> None:
     log, fact = structlog.get_logger().bind(app=decided.key), decided.fact
     if isinstance(fact, RequestAnswered):
-        log.info("accepted" if fact.answer.accepted else "refused", by=fact.by, answer=fact.answer.message)
+        log.info(
+            "accepted" if fact.answer.accepted else "refused",
+            by=fact.by,
+            via=fact.via,
+            answer=fact.answer.message,
+        )
     elif isinstance(fact, RolloutOpened | RolloutStarted | RolloutEnded):
         log = log.bind(version=fact.version, environment=fact.environment, kind=fact.kind)
         if isinstance(fact, RolloutEnded):

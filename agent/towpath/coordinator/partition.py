@@ -16,6 +16,7 @@ from towpath.client.checkpoints import latest_ledgers, parts_of
 from towpath.client.following import replay
 from towpath.coordinator.intake import Intake, Office
 from towpath.coordinator.outbox import Outbox
+from towpath.coordinator.succession import orders_signed_anew
 from towpath.coordinator.surroundings import Surroundings
 from towpath.model.errors import TemporaryError
 from towpath.model.requests import SYSTEM, RevisionAdopted
@@ -82,6 +83,8 @@ class _Tenure:
         self._consumed = await self._writer.consumed(
             [Partition(topic, self._number) for topic in (topics.REQUESTS, topics.STATUS)]
         )
+        if next(reversed(self._engine.ledger.signers), None) not in (None, self._office.signer.key.public):
+            await self._succeed_former_key()
         async with self._office.installation.bus.reader(dict(self._consumed)) as reader:
             backlog = await reader.ends()
             while True:
@@ -106,6 +109,15 @@ class _Tenure:
         structlog.get_logger().info(
             "took a partition", partition=self._number, apps=len(ledger.apps), replayed=self._unsaved_entries
         )
+
+    async def _succeed_former_key(self) -> None:
+        """Afterwards nobody needs that key. The checkpoint comes last, so a crash starts this over."""
+        orders = await orders_signed_anew(self._office, self._engine.ledger, self._world().configuration)
+        for message in orders:
+            self._outbox.add(message)
+        self._announced = {}
+        await self._commit_checkpoint()
+        structlog.get_logger().info("signed with a new key", partition=self._number, orders=len(orders))
 
     async def _next_records(self, reader: Reader) -> list[Record]:
         """Gives none when it is time for a tick, or the configuration has changed."""
@@ -198,7 +210,12 @@ class _Tenure:
             self._engine.ledger.chains and time.monotonic() - self._saved_at > _RENEW_CHECKPOINT_SECONDS
         )
         if self._unsaved_entries >= self._office.checkpoint_every or is_stale:
-            for part in parts_of(self._engine.ledger, self._number):
-                self._outbox.post(topics.CHECKPOINTS, str(self._number), part, self._number)
-            await self._outbox.commit(self._writer, self._consumed)
-            self._unsaved_entries, self._saved_at = 0, time.monotonic()
+            await self._commit_checkpoint()
+
+    async def _commit_checkpoint(self) -> None:
+        ledger = self._engine.ledger
+        ledger.note_signer(self._office.signer.key.public, ledger.offset)
+        for part in parts_of(ledger, self._number):
+            self._outbox.post(topics.CHECKPOINTS, str(self._number), part, self._number)
+        await self._outbox.commit(self._writer, self._consumed)
+        self._unsaved_entries, self._saved_at = 0, time.monotonic()

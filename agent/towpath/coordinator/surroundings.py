@@ -5,17 +5,17 @@ import asyncio
 import structlog
 
 from towpath.bus.signing import Refusals
-from towpath.client.following import Follower, follow
-from towpath.client.installation import Installation
+from towpath.client.following import BusFollower, follow_bus
+from towpath.client.installation import BusInstallation
 from towpath.model.requests import SYSTEM
 from towpath.rules.world import World
 from towpath.runtime.retry import retry
 
 
 class Surroundings:
-    def __init__(self, installation: Installation, refusals: Refusals) -> None:
+    def __init__(self, installation: BusInstallation, refusals: Refusals) -> None:
         self._installation, self._refusals = installation, refusals
-        self._follower: Follower | None = None
+        self._follower: BusFollower | None = None
         self._moved = asyncio.Condition()
 
     def world(self) -> World:
@@ -41,7 +41,7 @@ class Surroundings:
             )
 
     async def _follow(self) -> None:
-        async with follow(self._installation, apps=(), refusals=self._refusals) as follower:
+        async with follow_bus(self._installation, apps=(), refusals=self._refusals) as follower:
             self._follower = follower
             while True:
                 async with self._moved:

@@ -1,10 +1,11 @@
 """The documents that `towpath configure` sends."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from towpath.model.base import Model, Name, PublicKey
+from towpath.model.credentials import OidcRule, TokenHash
 from towpath.model.pipeline import Environment, PipelineSpec
 from towpath.model.steps import HealthRuleSpec, StepTemplateSpec
 from towpath.model.validation import Mistake
@@ -85,9 +86,22 @@ class Grant(Model):
     """`*` matches any text."""
     environments: list[str] = Field(default_factory=lambda: ["*"])
 
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if self.role == "read" and self.environments != ["*"]:
+            raise ValueError("`read` is granted for whole apps, so it takes no `environments`")
+        return self
+
 
 class IdentitySpec(Model):
     keys: list[PublicKey] = Field(default_factory=list)
+    """For requests that it signs itself. Two overlap while one is rotated."""
+    tokens: list[TokenHash] = Field(default_factory=list)
+    """For `towpath serve`: the hashes that `towpath token` prints."""
+    oidc: list[OidcRule] = Field(default_factory=list)
+    """For `towpath serve`: an OIDC token that meets one of these is this identity's."""
+    speaks_for: list[str] = Field(default_factory=list)
+    """Makes it a `towpath serve`: the identities in whose name it may ask. `*` matches any text."""
     groups: list[Name] = Field(default_factory=list)
     roles: list[
         Annotated[

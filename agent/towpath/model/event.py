@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import ClassVar, Generic, Literal, TypeVar
 
-from towpath.model.base import Model
+from towpath.model.base import Model, Name
 
 
 class Payload(Model):
@@ -27,6 +27,8 @@ class Event(Model, Generic[P]):
     """Signed with the rest, so that an event cannot be replayed into another installation."""
     expirytime: datetime | None = None
     """Requests: after this, it is refused."""
+    onbehalfof: Name | None = None
+    """Requests: the identity that the signer speaks for."""
     position: int | None = None
     """Journal entries: the place in the subject's chain, from 1."""
     previous: str | None = None

@@ -60,10 +60,12 @@ def _check_keys(context: Context) -> Mistakes:
     signers = [one for one in context.configuration.documents.values() if isinstance(one, Cluster | Identity)]
     owners: dict[str, str] = {}
     for signer in sorted(signers, key=lambda one: one.title in (context.changed or ())):
-        for index, key in enumerate(signer.spec.keys):
-            if (owner := owners.setdefault(key, signer.title)) != signer.title:
-                yield (
-                    Place.spec_of(signer)
-                    .at("keys", index)
-                    .mistake(f"{owner} has this key too; make one for each with `towpath keygen`")
-                )
+        tokens = signer.spec.tokens if isinstance(signer, Identity) else []
+        for noun, command, held in (("key", "keygen", signer.spec.keys), ("token", "token", tokens)):
+            for index, credential in enumerate(held):
+                if (owner := owners.setdefault(credential, signer.title)) != signer.title:
+                    yield (
+                        Place.spec_of(signer)
+                        .at(f"{noun}s", index)
+                        .mistake(f"{owner} has this {noun} too; make one for each with `towpath {command}`")
+                    )

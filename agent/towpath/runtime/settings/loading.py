@@ -23,8 +23,10 @@ def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) 
         file = Path(variables["TOWPATH_CONFIG"])
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
-    if file is None and not variables.get("TOWPATH_BUS_URL"):
-        raise InputError(f"no settings: pass --config, set TOWPATH_CONFIG or write ./{DEFAULT_FILE}")
+    if file is None and not (variables.get("TOWPATH_BUS_URL") or variables.get("TOWPATH_SERVER_URL")):
+        raise InputError(
+            f"no settings: pass --config, set TOWPATH_CONFIG or TOWPATH_SERVER_URL, or write ./{DEFAULT_FILE}"
+        )
     document = _read(file) if file else YamlDocument("the environment", 0, {})
     folder = file.absolute().parent if file else Path.cwd()
     set_by = _overlay(document.data, variables)

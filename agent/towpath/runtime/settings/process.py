@@ -2,12 +2,14 @@ import re
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from towpath.model.base import Duration, Model, Name, PublicKey, text_like
 from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.base import SettingsPath
 from towpath.runtime.settings.kafka import SaslSettings, TlsSettings
+from towpath.runtime.settings.monitoring import MonitoringSettings
+from towpath.runtime.settings.serve import ServerSettings, ServeSettings
 
 _LABEL = r"[-_A-Za-z0-9]{1,63}"
 _BROKER = rf"(\[[0-9A-Fa-f:.]+\]|{_LABEL}(\.{_LABEL})*\.?)(:[0-9]{{1,5}})?"
@@ -45,6 +47,9 @@ class BusSettings(Model):
     sasl: SaslSettings = SaslSettings()
 
 
+NO_BUS = BusSettings.model_construct(url="")
+
+
 class CoordinatorSettings(Model):
     admins: dict[str, PublicKey] = Field(default_factory=dict)
     """Keys that may do everything, by name. They configure all other identities."""
@@ -61,11 +66,22 @@ class LogSettings(Model):
 class Settings(Model):
     installation: Name = "towpath"
     """Named in every signed event."""
-    bus: BusSettings
+    server: ServerSettings = ServerSettings()
+    bus: BusSettings = Field(default=NO_BUS, validate_default=True)
+    """Required, but for commands that go through `server.url`."""
     key: SettingsPath | None = None
     """The private key that this process signs with."""
     coordinator_keys: list[PublicKey] = Field(default_factory=list)
     """Whose orders, answers and journal to believe."""
     log: LogSettings = LogSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
     coordinator: CoordinatorSettings = CoordinatorSettings()
     agent: AgentSettings = AgentSettings()
+    serve: ServeSettings = ServeSettings()
+
+    @field_validator("bus")
+    @classmethod
+    def _has_a_way_in(cls, bus: BusSettings, info: ValidationInfo) -> BusSettings:
+        if not bus.url and "server" in info.data and not info.data["server"].url:
+            raise ValueError("is required, unless server.url is set")
+        return bus

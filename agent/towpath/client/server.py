@@ -1,0 +1,133 @@
+"""Calls to `towpath serve`, with its answers and failures in our own terms."""
+
+import json
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import aiohttp
+from pydantic import ValidationError
+
+from towpath.bus.signing import CONTENT_TYPE
+from towpath.client.bearer import Bearer
+from towpath.client.updates import Update, entry_of
+from towpath.model import api
+from towpath.model.base import Model, content_hash
+from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
+from towpath.model.event import Event
+from towpath.model.facts import Fact
+from towpath.model.requests import Answer, Reply, Request
+from towpath.runtime.retry import retry
+from towpath.runtime.settings.serve import ServerSettings
+from towpath.runtime.web import WEB_ERRORS, web_failure, web_session
+
+M = TypeVar("M", bound=Model)
+Query = list[tuple[str, str | float]]
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=2 * api.LONGEST_WAIT_SECONDS)
+_PATIENCE_SECONDS = 10
+_ANSWERED = (HTTPStatus.OK, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class Server:
+    def __init__(self, url: str, session: aiohttp.ClientSession, bearer: Bearer) -> None:
+        self._url, self._session, self._bearer = url, session, bearer
+
+    async def send(self, request: Request, expires: datetime, timeout: timedelta) -> Reply:
+        """Every attempt has the same id, so the request takes effect once."""
+        event = {
+            "specversion": "1.0",
+            "id": uuid.uuid4().hex,
+            "source": "towpath/client",
+            "type": request.event_type,
+            "expirytime": expires.isoformat(),
+            # An older server refuses fields that it does not know, so those that say nothing are left out.
+            "data": request.model_dump(mode="json", exclude_defaults=True),
+        }
+        body, seconds = json.dumps(event).encode(), min(timeout.total_seconds(), api.LONGEST_WAIT_SECONDS)
+        receipt = await retry(
+            lambda: self._ask(api.Receipt, api.EVENTS, [("wait", seconds)], body),
+            seconds=min(seconds, _PATIENCE_SECONDS),
+        )
+        answer = Answer.model_validate(dict(receipt))
+        return Reply(request=content_hash(body), answer=answer, position=receipt.position)
+
+    async def update(self, keys: Collection[str], cursor: str | None, wait: float) -> Update:
+        query: Query = [*(("app", key) for key in keys), ("after", cursor or ""), ("wait", wait)]
+        return await self._ask(Update, api.UPDATES, query)
+
+    async def journal(self, keys: Collection[str], near: int | None = None) -> AsyncGenerator[Event[Fact]]:
+        query: Query = [*(("app", key) for key in keys), *([] if near is None else [("near", near)])]
+        response = await retry(lambda: self._open(api.JOURNAL, query), seconds=_PATIENCE_SECONDS)
+        try:
+            async for line in _lines(response):
+                if "specversion" in (fields := json.loads(line)):
+                    yield entry_of(fields)
+                elif (end := self._parse(api.JournalEnd, line)).complete:
+                    return
+                else:
+                    raise PermanentError(f"{self._url}: {end.message}")
+        except WEB_ERRORS as error:
+            raise web_failure(self._url, error) from None
+        except (ValueError, TypeError):
+            raise self._stranger() from None
+        finally:
+            response.close()
+        raise TemporaryError(f"{self._url}: the journal was cut short")
+
+    async def _ask(self, model: type[M], path: str, query: Query, body: bytes | None = None) -> M:
+        try:
+            async with await self._open(path, query, body) as response:
+                return self._parse(model, await response.read())
+        except WEB_ERRORS as error:
+            raise web_failure(self._url, error) from None
+
+    async def _open(self, path: str, query: Query, body: bytes | None = None) -> aiohttp.ClientResponse:
+        headers = await self._bearer.header() | ({"content-type": CONTENT_TYPE} if body else {})
+        options: dict[str, Any] = {"params": query, "data": body, "headers": headers}
+        try:
+            response = await self._session.request(
+                "POST" if body else "GET", self._url + path, allow_redirects=False, **options
+            )
+            if response.status not in _ANSWERED:
+                raise self._failure(response.status, await response.read())
+        except WEB_ERRORS as error:
+            raise web_failure(self._url, error) from None
+        return response
+
+    def _failure(self, status: int, body: bytes) -> TowpathError:
+        try:
+            message = api.Trouble.model_validate_json(body).message
+        except ValidationError:
+            message = f"answered {status}, and not as `towpath serve` does"
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in (408, 429):
+            return TemporaryError(f"{self._url}: {message}")
+        return (InputError if status in (400, 413) else PermanentError)(f"{self._url}: {message}")
+
+    def _parse(self, model: type[M], body: bytes) -> M:
+        try:
+            return model.model_validate_json(body)
+        except ValidationError:
+            raise self._stranger() from None
+
+    def _stranger(self) -> PermanentError:
+        return PermanentError(f"{self._url}: does not answer as this version of `towpath serve` does")
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own refuses lines as long as an entry can be."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
+
+
+@asynccontextmanager
+async def open_server(settings: ServerSettings) -> AsyncIterator[Server]:
+    url = (settings.url or "").rstrip("/")
+    async with web_session(settings.ca, _TIMEOUT) as session:
+        yield Server(url, session, Bearer(settings, url, session))

@@ -1,0 +1,118 @@
+"""The server: follows the journal, and answers on one port until it is cancelled."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import aiohttp
+import structlog
+import uvicorn
+
+from towpath.bus.interface import Bus
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import Signer
+from towpath.client.installation import find_installation
+from towpath.model.errors import InputError
+from towpath.model.requests import SYSTEM
+from towpath.runtime.monitoring import Readiness
+from towpath.runtime.retry import retry
+from towpath.runtime.settings.process import Settings
+from towpath.runtime.settings.serve import ServeSettings
+from towpath.runtime.web import web_session
+from towpath.server.application import build_application
+from towpath.server.fleet import Fleet
+from towpath.server.issuers import Issuers
+from towpath.server.services import Services
+
+_ISSUER_TIMEOUT = aiohttp.ClientTimeout(total=5)
+_FAREWELL_SECONDS = 5
+
+
+async def run_server(
+    settings: Settings,
+    bus: Bus,
+    key: PrivateKey,
+    readiness: Readiness,
+    on_listening: Callable[[str], object] = lambda url: None,
+) -> None:
+    if not settings.coordinator_keys:
+        raise InputError("set coordinatorKeys: without them the server would believe no journal")
+    log, serve = structlog.get_logger(), settings.serve
+    installation = await retry(
+        lambda: find_installation(settings, bus),
+        on_error=lambda error: log.warning("waiting for the bus", cause=str(error)),
+    )
+    fleet = Fleet(installation)
+    async with web_session(serve.issuer_ca, _ISSUER_TIMEOUT) as session:
+        signer = Signer(key, settings.installation, "towpath/serve")
+        services = Services(serve, fleet, Issuers(session), signer, readiness)
+        readiness.require(
+            {"journal": lambda: fleet.caught_up([SYSTEM]), "identity": services.speaker.require_mandate}
+        )
+        listener = _Listener(_configuration(services, serve))
+        with _bound(serve) as port:
+            url = _url(serve, port)
+            log.info("listening", url=url, key=key.public)
+            on_listening(url)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(fleet.run())
+                await listener.answer_on(port)
+
+
+class _Listener(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are `run_main`'s, which cancels us."""
+        yield
+
+    async def answer_on(self, port: socket.socket) -> None:
+        """When cancelled, it lets the calls that are under way finish, for a few seconds."""
+        serving = asyncio.create_task(self.serve([port]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            self.should_exit = True
+            await serving
+
+
+def _configuration(services: Services, settings: ServeSettings) -> uvicorn.Config:
+    configuration = uvicorn.Config(
+        build_application(services),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="critical",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=_FAREWELL_SECONDS,
+        ssl_certfile=settings.certificate,
+        ssl_keyfile=settings.certificate_key,
+    )
+    try:
+        configuration.load()
+    except OSError as error:
+        cause = (
+            "they are no certificate and key in PEM form"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise InputError(f"serve.certificate and serve.certificateKey: {cause}") from None
+    return configuration
+
+
+def _bound(settings: ServeSettings) -> socket.socket:
+    family = socket.AF_INET6 if settings.address.version == 6 else socket.AF_INET
+    try:
+        return socket.create_server((str(settings.address), settings.port), family=family)
+    except OSError as error:
+        place, cause = f"{settings.address} port {settings.port}", os.strerror(error.errno or 0)
+        raise InputError(f"serve: cannot listen on {place}: {cause}") from None
+
+
+def _url(settings: ServeSettings, port: socket.socket) -> str:
+    host = f"[{settings.address}]" if settings.address.version == 6 else settings.address
+    return f"{'https' if settings.certificate else 'http'}://{host}:{port.getsockname()[1]}"

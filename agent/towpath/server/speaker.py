@@ -1,0 +1,59 @@
+"""Puts a caller's request to the coordinator, signed with the server's key and naming the caller."""
+
+from datetime import datetime, timedelta
+from http import HTTPStatus
+
+from towpath.bus.signing import Signer
+from towpath.client.requesting import send_event
+from towpath.model.api import Receipt
+from towpath.model.errors import TemporaryError
+from towpath.model.requests import ReleaseRequest, Request
+from towpath.rules.claims import attested_origin
+from towpath.rules.refs import full_ref
+from towpath.server.errors import TurnedAway
+from towpath.server.fleet import Fleet
+from towpath.server.limits import LARGEST_BODY, too_large
+from towpath.server.sign_in import Caller
+
+_ROOM_FOR_HEADERS = 1000
+
+
+class Speaker:
+    def __init__(self, fleet: Fleet, signer: Signer) -> None:
+        self._fleet, self._signer = fleet, signer
+
+    async def require_mandate(self) -> None:
+        key = self._signer.key.public
+        own = self._fleet.follower.configuration.identity_by_key.get(key)
+        if own is None or not own.spec.speaks_for:
+            raise TemporaryError(f"configure an Identity with `speaksFor` and this server's key, {key}")
+
+    async def ask(
+        self, caller: Caller, request: Request, request_id: str, expires: datetime, timeout: timedelta
+    ) -> Receipt:
+        """The coordinator checks the caller's roles, and gives a repeated id the first answer."""
+        await self.require_mandate()
+        request, notes = _attested(request, caller)
+        event = self._signer.event(
+            request, request.key, id=request_id, expirytime=expires, onbehalfof=caller.principal.name
+        )
+        if len(event.model_dump_json(exclude_none=True).encode()) > LARGEST_BODY - _ROOM_FOR_HEADERS:
+            raise too_large()
+        try:
+            reply = await send_event(self._fleet.installation, self._signer, event, timeout)
+        except TemporaryError as error:
+            raise TurnedAway(HTTPStatus.GATEWAY_TIMEOUT, str(error)) from None
+        fields = dict(reply.answer) | {"details": [*notes, *reply.answer.details], "position": reply.position}
+        return Receipt.model_validate(fields)
+
+
+def _attested(request: Request, caller: Caller) -> tuple[Request, list[str]]:
+    if not isinstance(request, ReleaseRequest):
+        return request, []
+    claimed, origin = request.origin, attested_origin(caller.claims, request.origin)
+    notes = []
+    if claimed.ref and full_ref(claimed.ref) != full_ref(origin.ref or ""):
+        notes.append(f"the origin ref is the token's {origin.ref}, not {claimed.ref}")
+    if claimed.commit and claimed.commit != origin.commit:
+        notes.append(f"the origin commit is the token's {origin.commit or '(none)'}, not {claimed.commit}")
+    return request.model_copy(update={"origin": origin}), notes
