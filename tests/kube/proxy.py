@@ -64,6 +64,7 @@ class Proxy:
                 await self.events_flow.wait()
                 if not upstream.closed:
                     await response.write(chunk)
+        await self.events_flow.wait()
         return response
 
 

@@ -92,3 +92,14 @@ async def test_in_a_pod_the_service_account_is_used(start_agent, live, namespace
     await live.create(config_map("towpath-cluster-hold", reason="upgrade"))
     hold = await (await start_agent(None)).kube.holds.on("default")
     assert hold.reason == "upgrade"
+
+
+async def test_a_server_that_goes_silent_is_noticed_by_watches_alone(proxy, start_agent, monkeypatch):
+    monkeypatch.setattr("towpath.kube.holds._PULSE_SECONDS", 1)
+    monkeypatch.setattr("towpath.kube.client._LATE_SECONDS", 0.5)
+    proxy.events_flow.clear()
+    kube = (await start_agent(proxy.kubeconfig)).kube
+    troubles = []
+    with kube.holds.telling(lambda: troubles.append(kube.trouble)):
+        await eventually(lambda: troubles)
+    assert "did not answer in time" in troubles[0]
