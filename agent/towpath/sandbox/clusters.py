@@ -152,6 +152,8 @@ class Cluster:
             "--secure-port=0",
             "--kube-api-qps=200",
             "--kube-api-burst=400",
+            # A new autoscaler counts as healthy only after its first sync, by default 15 seconds away.
+            "--horizontal-pod-autoscaler-sync-period=2s",
         ]
         return Part(f"controllers-{self.name}", command)
 
