@@ -31,7 +31,7 @@ from towpath.views.history import Happening, Selection
 from towpath.views.narrating import Narrator
 from towpath.views.provenance import Stamp, Trace, view_trace
 from towpath.views.status import Status, view_status
-from towpath.views.why import Why, view_why
+from towpath.views.why import Why, has_used_approvals, view_why
 
 
 @asynccontextmanager
@@ -105,7 +105,12 @@ async def read_why(config: Path | None, app: str, version: str, environment: str
         _require_in_pipeline(follower, app, environment)
         state, world = await state_with(installation, follower.app(app), version), follower.world()
         warn_if_stale(follower)
-        return view_why(state, version, world, await chain_of(installation, app), environment)
+        chain = (
+            await chain_of(installation, app)
+            if has_used_approvals(state, version, world, environment)
+            else []
+        )
+        return view_why(state, version, world, chain, environment)
 
 
 async def read_diff(config: Path | None, app: str, version: str, environment: str | None) -> Diff:

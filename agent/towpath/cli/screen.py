@@ -15,7 +15,7 @@ _LOOKS = {
     ("✗", "red"): "failed unhealthy shut refused rejected aborted silent",
     ("●", "cyan"): "preparing running applying ordered updating",
     ("○", "yellow"): "waiting prepared frozen held suspended",
-    ("!", "yellow"): "drifted behind superseded overridden warning rolled-back",
+    ("!", "yellow"): "drifted partial behind superseded overridden warning rolled-back",
     ("?", "magenta"): "unknown",
 }
 _LOOK_OF = {state: look for look, states in _LOOKS.items() for state in states.split()}
@@ -73,11 +73,15 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_lines(lines: Iterable[Text], *, stderr: bool = False) -> None:
     screen = console(stderr=stderr)
-    with screen.capture() as captured:
-        for one in lines:
-            screen.print(one, soft_wrap=True)
-    # Written by us, since rich answers a closed pipe with exit code 1.
-    screen.file.write(captured.get())
+    # Written by us: rich's own printing is slow on a long history, and takes a closed pipe for a failure.
+    has_styles = screen.color_system is not None and not screen.no_color
+    for one in lines:
+        pieces = (
+            (piece.style.render(piece.text) if piece.style else piece.text for piece in one.render(screen))
+            if has_styles
+            else [one.plain]
+        )
+        screen.file.write("".join(pieces) + "\n")
     screen.file.flush()
 
 

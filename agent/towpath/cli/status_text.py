@@ -89,9 +89,7 @@ def _cell(there: EnvironmentStatus) -> Text:
     for stop in (running or there.activity)[-1:]:
         if stop.version not in there.holds or there.state not in ("updating", "failed"):
             state = "partial" if stop.state == "succeeded" else stop.state
-            marks.append(
-                badge(stop.state, state if [stop.version] == there.holds else f"{stop.version} {state}")
-            )
+            marks.append(badge(state, state if [stop.version] == there.holds else f"{stop.version} {state}"))
     marks += [badge("frozen")] if there.frozen else []
     return Text(" ").join(marks)
 

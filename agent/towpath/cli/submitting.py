@@ -1,12 +1,12 @@
 """Sends a request, follows it if asked to, prints the result and sets the exit code."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import typer
 
 from towpath.cli.options import Format
-from towpath.cli.output import ExitCode, show_json
+from towpath.cli.output import ExitCode, show_json, tell
 from towpath.cli.phrases import finding_lines
 from towpath.cli.progress import progress_display
 from towpath.cli.reading import coordinator_of, require_environment, state_with
@@ -14,11 +14,12 @@ from towpath.cli.request_flags import Waiting
 from towpath.cli.screen import line, print_lines
 from towpath.client.following import Follower, follow
 from towpath.client.installation import Installation, connect
-from towpath.client.requesting import ANSWER_TIMEOUT, send, signing_key
+from towpath.client.requesting import VALIDITY, send, signing_key
 from towpath.model.durations import format_duration
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.requests import Answer, ReleaseRequest, Reply, Request
 from towpath.model.rollout import Rollout
+from towpath.model.state import AppState
 from towpath.runtime.lifetime import run_main
 from towpath.runtime.settings.loading import load_settings
 from towpath.runtime.settings.process import Settings
@@ -26,6 +27,7 @@ from towpath.views.verdict import Goal, Until, Verdict, judge
 
 _EXIT_CODES = {"done": ExitCode.DONE, "failed": ExitCode.FAILED, "waiting": ExitCode.WAITING}
 _REDRAW_EVERY = 0.5
+_LEAST_PATIENCE = timedelta(seconds=5)
 
 
 def submit(request: Request, config: Path | None, output: Format, waiting: Waiting | None = None) -> None:
@@ -42,7 +44,12 @@ async def _submit(settings: Settings, request: Request, output: Format, waiting:
         async with follow(installation, [request.key]) as follower:
             for name in waiting.until if request.key in follower.configuration.pipelines else ():
                 require_environment(follower, request.key, name, "--until")
-            reply = await send(installation, key, request, min(ANSWER_TIMEOUT, waiting.timeout))
+            if trouble := coordinator_of(follower).trouble:
+                tell(f"warning: {trouble}")
+            # A coordinator that is restarting should not fail a build that has time.
+            reply = await send(
+                installation, key, request, min(max(waiting.timeout, _LEAST_PATIENCE), VALIDITY)
+            )
             if not reply.answer.accepted:
                 return _report_answer(reply.answer, output)
             _print_answer(reply.answer, stderr=True)
@@ -53,8 +60,7 @@ async def _submit(settings: Settings, request: Request, output: Format, waiting:
         print_lines(finding_lines(verdict.findings))
     if not verdict.final:
         waited = format_duration(waiting.timeout)
-        message = f"stopped waiting after {waited}; it goes on without us: towpath status {verdict.app}"
-        print_lines([line(message)], stderr=True)
+        tell(f"stopped waiting after {waited}, which stops nothing else; see: towpath status {verdict.app}")
     return _EXIT_CODES[verdict.result]
 
 
@@ -91,10 +97,15 @@ class _Wait:
         self._version = request.version if isinstance(request, ReleaseRequest) else None
         self._until = Until(waiting.until, waiting.one_is_enough) if waiting.until else None
         self._rollout: Rollout | None = None
+        self._unarchived: dict[int, AppState] = {}
+
+    @property
+    def _position(self) -> int:
+        return self._follower.ledger(self._app).chain(self._app).position
 
     async def until_over(self) -> Verdict:
         follower = self._follower
-        while follower.ledger(self._app).chain(self._app).position < self._reply.position:
+        while self._position < self._reply.position:
             if not await follower.poll(_REDRAW_EVERY) and self._is_late():
                 raise TemporaryError("the request was accepted, but the journal has not shown it in time")
         with progress_display() as draw:
@@ -120,5 +131,9 @@ class _Wait:
             if self._rollout is None:
                 raise PermanentError(f"a later request has replaced it; see: towpath history {self._app}")
             version = self._rollout.version
-        state = await state_with(self._installation, state, version)
+        if version not in state.releases:
+            # Bringing it back reads the whole chain, which is too much to do at every redraw.
+            if self._position not in self._unarchived:
+                self._unarchived = {self._position: await state_with(self._installation, state, version)}
+            state = self._unarchived[self._position]
         return judge(state, Goal(version, self._deadline, self._rollout, self._until), self._follower.world())

@@ -46,8 +46,7 @@ def _environment(reasons: Reasons, now: datetime) -> list[Text]:
     )
     lines += [line(badge("warning", f"warning: {warning}"), indent=2) for warning in reasons.warnings]
     lines += _targets(rollout) if rollout else []
-    remedies = finding.next if is_over else [gate.remedy for gate in reasons.gates if gate.remedy]
-    return [*lines, *(next_line(remedy, 2) for remedy in dict.fromkeys(remedies))]
+    return [*lines, *(next_line(remedy, 2) for remedy in finding.next)]
 
 
 def _gates(reasons: Reasons) -> list[Text]:

@@ -101,12 +101,18 @@ def restore_after(state: AppState, rollout: Rollout) -> Rollout | None:
 
 
 def _standing_waits(state: AppState, rollout: Rollout, world: World) -> list[Wait]:
-    """Without those whose gate has opened since the coordinator last looked."""
+    """Without gates that have opened since the coordinator looked, or that a mere prepare need not pass."""
     entry = Entry.of(state, rollout, world) if rollout.phase == "preparing" and rollout.waits else None
     if entry is None:
         return rollout.waits
     still_shut = {"turn", "targets", "hold", *(wait.gate for wait in shut_before_start(entry))}
+    if rollout.prepare_only and not _is_prepared(rollout):
+        still_shut &= {"ref", "trust", "targets"}
     return [wait for wait in rollout.waits if wait.gate in still_shut]
+
+
+def _is_prepared(rollout: Rollout) -> bool:
+    return sum(leg.preparation is not None for leg in rollout.legs.values()) >= rollout.needed
 
 
 def _state_of(rollout: Rollout, waits: list[Wait]) -> RolloutState:
@@ -115,8 +121,7 @@ def _state_of(rollout: Rollout, waits: list[Wait]) -> RolloutState:
     if rollout.phase == "running":
         orders = (order for leg in rollout.legs.values() for order in leg.applies.values())
         return "running" if any(order.has_begun and not order.has_ended for order in orders) else "waiting"
-    is_prepared = sum(leg.preparation is not None for leg in rollout.legs.values()) >= rollout.needed
-    return "prepared" if rollout.prepare_only and is_prepared else "waiting"
+    return "prepared" if rollout.prepare_only and _is_prepared(rollout) else "waiting"
 
 
 def _progress(rollout: Rollout, leg: Leg, wave: int | None, world: World) -> TargetProgress:

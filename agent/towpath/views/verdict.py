@@ -50,6 +50,11 @@ def judge(state: AppState, goal: Goal, world: World) -> Verdict:
     stops = {name: stop_at(entry) for name, entry in entries.items()}
     if goal.rollout:
         stops[goal.rollout.environment] = stop_of(state, goal.rollout, world)
+    if not stops:
+        gone = Finding(state="failed", headline=f"the pipeline of {state.app} was deleted")
+        return Verdict(
+            app=state.app, version=goal.version, result="failed", final=True, findings=[gone], environments=[]
+        )
     own = _own(goal, entries, stops)
     ahead = (
         goal.until.environments if goal.until else [name for name in own if stops[name].state == "upcoming"]
@@ -147,21 +152,25 @@ def _findings(app: str, goal: Goal, stops: list[Stop], result: Result) -> list[F
     ]
     findings = []
     if len(plain) > 1:
-        findings.append(
-            Finding(state="succeeded", headline=f"{app} {goal.version} succeeded in {listing(plain)}")
-        )
-    wanted = goal.until.environments if goal.until else ()
-    has_gone_nowhere = all(stop.state in ("never", "upcoming") for stop in stops)
-    for stop in sorted(stops, key=lambda one: (one.state != "succeeded", one.state in SETBACKS)):
-        is_reachable = all(wait.gate != "after" for wait in stop.waits)
-        is_news = {
-            "succeeded": stop.environment not in plain or len(plain) == 1,
-            "upcoming": False,
-            "never": has_gone_nowhere,
-            "manual": is_reachable and not (wanted and result == "done"),
-        }.get(stop.state, stop.state in SETBACKS or result != "done" or not wanted)
-        if is_news or (stop.environment in wanted and stop.state != "succeeded" and result != "done"):
-            finding = finding_at(app, stop)
-            is_moot = stop.state in ("upcoming", "never")
-            findings.append(finding.model_copy(update={"next": []}) if is_moot else finding)
+        headline = f"{app} {goal.version} succeeded in {listing(plain)}"
+        findings.append(Finding(state="succeeded", headline=headline))
+        stops = [stop for stop in stops if stop.environment not in plain]
+    news = [stop for stop in stops if _is_news(stop, goal.until, result)]
+    if not findings and not news:
+        news = [stop for stop in stops if stop.state == "never"] or stops
+    for stop in sorted(news, key=lambda one: (one.state != "succeeded", one.state in SETBACKS)):
+        finding = finding_at(app, stop)
+        findings.append(finding.model_copy(update={"next": []}) if _is_out_of_reach(stop) else finding)
     return findings
+
+
+def _is_news(stop: Stop, until: Until | None, result: Result) -> bool:
+    if stop.state in ("succeeded", *SETBACKS):
+        return True
+    if until and result == "done":
+        return False
+    return not _is_out_of_reach(stop) or (until is not None and stop.environment in until.environments)
+
+
+def _is_out_of_reach(stop: Stop) -> bool:
+    return stop.rollout is None and any(wait.gate in ("ref", "after") for wait in stop.waits)

@@ -47,6 +47,15 @@ class Why(Model):
     environments: list[Reasons]
 
 
+def has_used_approvals(state: AppState, version: str, world: World, environment: str | None) -> bool:
+    """Only the app's whole chain still names those approvers, and `view_why` needs it for nothing else."""
+    return any(
+        defined.approval and (rollout := state.rollout_of(version, name)) and rollout.started
+        for name, defined in world.configuration.environments(state.app).items()
+        if environment in (None, name)
+    )
+
+
 def view_why(
     state: AppState, version: str, world: World, chain: Sequence[Event[Fact]], environment: str | None = None
 ) -> Why:
@@ -66,17 +75,41 @@ def _reasons(entry: Entry, chain: Sequence[Event[Fact]]) -> Reasons:
     is_at_the_door = is_preparing or (rollout is None and stop.state not in ("succeeded", *SETBACKS))
     gates = _gates(entry) if is_at_the_door else []
     named = {gate.gate for gate in gates}
+    gates += [_view_of(wait, "shut") for wait in stop.waits if wait.gate not in named]
     finding = finding_at(entry.state.app, stop)
     if stop.state in SETBACKS:
         finding = finding.model_copy(update={"next": _ways_on(entry, stop)})
+    elif is_at_the_door:
+        finding = finding.model_copy(update={"next": _ways_in(entry, gates)})
     return Reasons(
         **dict(stop),
         finding=finding,
-        gates=[*gates, *(_view_of(wait, "shut") for wait in stop.waits if wait.gate not in named)],
+        gates=gates,
         approvals=entry.visit.approvals if is_at_the_door else [],
         warnings=warnings_for(entry, rollout) if rollout and is_preparing else [],
-        admission=None if is_at_the_door else last_admission(chain, entry.version, entry.environment.name),
+        admission=_admission(stop, chain),
     )
+
+
+def _admission(stop: Stop, chain: Sequence[Event[Fact]]) -> Admission | None:
+    if stop.rollout is None or stop.rollout.started is None:
+        return None
+    recorded = last_admission(chain, stop.version, stop.environment)
+    return Admission(
+        started=stop.rollout.started,
+        promoted=stop.rollout.requested,
+        approvals=recorded.approvals if recorded else [],
+        overridden=stop.rollout.overridden,
+    )
+
+
+def _ways_in(entry: Entry, gates: list[GateView]) -> list[str]:
+    shut = {gate.gate: gate.remedy for gate in gates if gate.state == "shut"}
+    # While one of these is shut, the coordinator would refuse the other gates' remedies.
+    if first := next((name for name in ("ref", "trust", "after") if name in shut), None):
+        return [shut[first]] if shut[first] else []
+    look = [entry.command("diff")] if "approval" in shut and entry.rollout else []
+    return [*look, *dict.fromkeys(filter(None, shut.values()))]
 
 
 def _ways_on(entry: Entry, stop: Stop) -> list[str]:

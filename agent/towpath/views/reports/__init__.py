@@ -1,0 +1,1 @@
+"""Installation plans and reports: journal -> dossier -> document -> blocks -> HTML or Markdown."""

@@ -1,0 +1,170 @@
+"""Replays an app's chain and keeps all that concerns one release. The state alone forgets earlier attempts."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import reduce
+
+from towpath.model import facts
+from towpath.model.event import Event
+from towpath.model.promotion import Action, Stage, promotion_id
+from towpath.model.rollout import Rollout
+from towpath.model.state import AppState, ReleaseState, Visit
+from towpath.model.status import Change, Report
+from towpath.rules.configuration import Configuration
+from towpath.rules.evolve import evolve
+from towpath.views.history import Happening
+from towpath.views.narrating import Narrator
+
+Entry = Event[facts.Fact]
+
+
+def position(entry: Entry) -> int:
+    return entry.position or 0
+
+
+@dataclass
+class Sent:
+    """One order, and what was heard of it until it had a result and its rollout had ended."""
+
+    action: Action
+    stage: Stage
+    target: str
+    ordered: Entry
+    heard: Entry | None = None
+    report: Report | None = None
+    changes: list[Change] = field(default_factory=list)
+    ended: datetime | None = None
+    expired: Entry | None = None
+
+    @property
+    def phase(self) -> str:
+        return self.report.phase if self.report else "ordered"
+
+    @property
+    def has_begun(self) -> bool:
+        return self.phase in ("applying", "succeeded", "failed")
+
+
+@dataclass
+class Run:
+    rollout: Rollout
+    opened: Entry
+    started: Entry | None = None
+    ended: Entry | None = None
+    orders: list[Sent] = field(default_factory=list)
+    visits: dict[str, Visit] = field(default_factory=dict)
+    """The release's, as they were when it started."""
+
+    def last(self, target: str, action: Action, stage: Stage = "target") -> Sent | None:
+        wanted = (target, action, stage)
+        return next((one for one in self.orders[::-1] if (one.target, one.action, one.stage) == wanted), None)
+
+
+class Dossier:
+    def __init__(
+        self, version: str, environments: Collection[str], chain: list[Entry], system: Iterable[Entry]
+    ) -> None:
+        self.version, self.environments = version, environments
+        self.state = AppState(app=chain[0].subject or "")
+        self.runs: dict[int, Run] = {}
+        """The release's rollouts, and those that undid it."""
+        self.approvals: list[Entry] = []
+        """With the entries that voided them."""
+        self.happenings: list[Happening] = []
+        self.overtaken: dict[str, int] = {}
+        """By environment, the revision under which a newer release went in."""
+        self._release: ReleaseState | None = None
+        self._system = list(system)
+        self._configurations: dict[int, Configuration] = {}
+        self._sent: dict[str, tuple[Run, Sent]] = {}
+        self._listed: dict[str, list[Change]] = {}
+        narrator = Narrator({})
+        for entry in chain:
+            told = narrator.tell(entry)
+            evolve(self.state, entry.data, entry.time)
+            self._release = self.state.releases.get(version, self._release)
+            if self._release:
+                self._take(entry)
+                self.happenings += filter(self._concerns, told)
+
+    @property
+    def is_known(self) -> bool:
+        return self._release is not None
+
+    @property
+    def release(self) -> ReleaseState:
+        assert self._release is not None
+        return self._release
+
+    def configuration(self, revision: int) -> Configuration:
+        if revision not in self._configurations:
+            # An entry is decided under the revision before the one that it makes.
+            earlier = (one for one in self._system if (one.revision or 0) < revision)
+            self._configurations[revision] = reduce(
+                lambda so_far, one: so_far.after(one.data, one.time), earlier, Configuration()
+            )
+        return self._configurations[revision]
+
+    def runs_in(self, environment: str) -> list[Run]:
+        return [run for run in self.runs.values() if run.rollout.environment == environment]
+
+    def annotations(self, environment: str) -> dict[str, str]:
+        """Those given with `promote`."""
+        return self.release.visits.get(environment, Visit()).annotations
+
+    def _concerns(self, told: Happening) -> bool:
+        if told.rollout is not None:
+            return told.rollout in self.runs
+        if told.environment is None:
+            commit = self.release.release.origin.commit
+            is_vouched = told.event == "trusted" and commit is not None and commit in told.summary
+            return is_vouched or told.version == self.version
+        return told.version == self.version and told.environment in self.environments
+
+    def _take(self, entry: Entry) -> None:
+        match fact := entry.data:
+            case facts.RolloutOpened() if fact.environment in self.environments:
+                if fact.version == self.version or self._undoes(fact):
+                    self.runs[fact.rollout] = Run(self.state.rollouts[fact.rollout], entry)
+            case facts.RolloutFact() if fact.rollout in self.runs:
+                self._take_progress(self.runs[fact.rollout], entry)
+            case facts.RolloutStarted():
+                if self.state.environment(fact.environment).newest > self.release.release.number:
+                    self.overtaken.setdefault(fact.environment, entry.revision or 0)
+            case facts.ChangesListed() if fact.promotion in self._sent:
+                self._listed[fact.promotion] = fact.changes
+            case facts.TargetReported() if fact.promotion in self._sent:
+                self._take_report(entry, fact)
+
+    def _undoes(self, fact: facts.RolloutOpened) -> bool:
+        targets = self.state.environment(fact.environment).targets
+        there = [targets[name] for name in fact.returns if name in targets]
+        return fact.kind != "restore" and any(one.holds and one.holds.version == self.version for one in there)
+
+    def _take_progress(self, run: Run, entry: Entry) -> None:
+        match fact := entry.data:
+            case facts.RolloutStarted():
+                run.started = entry
+                run.visits = {name: one.model_copy(deep=True) for name, one in self.release.visits.items()}
+            case facts.RolloutEnded():
+                run.ended = entry
+            case facts.RolloutApproved() | facts.ApprovalsVoided():
+                self.approvals.append(entry)
+            case facts.TargetsOrdered():
+                for sequence, target in enumerate(fact.targets, fact.sequence):
+                    run.orders.append(Sent(fact.action, fact.stage, target, entry))
+                    self._sent[promotion_id(fact.epoch, sequence)] = run, run.orders[-1]
+            case facts.OrdersExpired():
+                for target in fact.targets:
+                    if sent := run.last(target, "apply", fact.stage):
+                        sent.expired = entry
+
+    def _take_report(self, entry: Entry, fact: facts.TargetReported) -> None:
+        run, sent = self._sent[fact.promotion]
+        changes = self._listed.pop(fact.promotion, None)
+        # Later reports tell of health and drift, which are events of their own and rewrite no result.
+        if run.ended is None or sent.ended is None:
+            sent.heard, sent.report, sent.changes = entry, fact.report, changes or sent.changes
+        if sent.ended is None and sent.phase in ("succeeded", "failed", "void"):
+            sent.ended = entry.time

@@ -1,0 +1,103 @@
+"""The Technical Installation Plan: what will be installed, where and how, and the way back."""
+
+from collections.abc import Iterator
+
+from towpath.model.promotion import Recipe, Target
+from towpath.model.rollout import Definition
+from towpath.rules.definition import define
+from towpath.rules.wording import counted, listing
+from towpath.views.reports.checks import STAGES, check_preparation, expectation, steps_of
+from towpath.views.reports.deviations import deviations_from_plan
+from towpath.views.reports.documents import (
+    Instruction,
+    JournalEnd,
+    Plan,
+    PlannedEnvironment,
+    PlannedTarget,
+    worst,
+)
+from towpath.views.reports.dossier import Dossier, Run
+from towpath.views.reports.gathering import approvals_of, components_of, contents_of, expected_targets
+from towpath.views.reports.prerequisites import check_prerequisites
+
+
+def view_plan(dossier: Dossier, end: JournalEnd) -> Plan:
+    environments = [_environment(dossier, name, end.revision) for name in dossier.environments]
+    planning = {
+        run.rollout.id: run
+        for one in environments
+        for target in one.targets
+        if (run := _planning(dossier, one.name, target.target))
+    }
+    return Plan(
+        title="Technical Installation Plan",
+        verdict=worst(one.verdict for one in environments),
+        conclusion=_conclusion(dossier, environments),
+        release=dossier.release.release,
+        journal=end,
+        components=list(components_of(dossier)),
+        approvals=approvals_of(dossier),
+        deviations=deviations_from_plan(dossier, planning.values()),
+        environments=environments,
+    )
+
+
+def _environment(dossier: Dossier, name: str, revision: int) -> PlannedEnvironment:
+    run = next((one for one in reversed(dossier.runs_in(name)) if one.rollout.kind == "release"), None)
+    configuration, app = dossier.configuration(revision), dossier.state.app
+    definition = run.rollout.definition if run else None
+    if definition is None and name in configuration.environments(app):
+        definition = define(configuration, app, name)
+    targets = [_target(dossier, name, one, definition) for one in expected_targets(dossier, name, revision)]
+    return PlannedEnvironment(
+        name=name,
+        verdict=worst(one.preparation.verdict for one in targets),
+        annotations=dossier.annotations(name),
+        prerequisites=check_prerequisites(dossier, name, run, revision),
+        policy=definition.policy if definition else None,
+        instructions=list(_instructions(definition.recipe)) if definition else [],
+        targets=targets,
+    )
+
+
+def _planning(dossier: Dossier, environment: str, target: str) -> Run | None:
+    runs = reversed(dossier.runs_in(environment))
+    return next((run for run in runs if run.rollout.moves_forward and target in run.rollout.legs), None)
+
+
+def _target(dossier: Dossier, environment: str, target: Target, default: Definition | None) -> PlannedTarget:
+    run = _planning(dossier, environment, target.name)
+    definition, prepare = (run.rollout.definition, run.last(target.name, "prepare")) if run else (default, None)
+    there = dossier.state.environment(environment).targets.get(target.name)
+    back = run.rollout.legs[target.name].returns_to if run and run.started else there.good if there else None
+    waves = enumerate(run.rollout.waves if run else (), 1)
+    return PlannedTarget(
+        target=target.name,
+        labels=target.labels,
+        wave=next((number for number, wave in waves if target.name in wave), None),
+        preparation=check_preparation(run, target.name),
+        contents=contents_of(definition.recipe if definition else None, target, prepare, prepare),
+        returns_to=back.version if back else None,
+    )
+
+
+def _instructions(recipe: Recipe) -> Iterator[Instruction]:
+    for stage in STAGES:
+        for step in steps_of(recipe, stage):
+            expected = expectation(step, recipe)
+            yield Instruction(stage=stage, name=step.title, use=step.use, params=step.params, expected=expected)
+
+
+def _conclusion(dossier: Dossier, environments: list[PlannedEnvironment]) -> str:
+    title = f"{dossier.state.app} {dossier.version}"
+    targets = [target for one in environments for target in one.targets]
+    if failed := [one.target for one in targets if one.preparation.verdict == "failed"]:
+        return f"{title} cannot be installed as planned: its preparation failed on {listing(failed)}."
+    if empty := [one.name for one in environments if not one.targets]:
+        return f"There is no target in {listing(empty)}."
+    if unprepared := [one.target for one in targets if one.preparation.verdict != "passed"]:
+        return (
+            f"{title} has not been prepared on {listing(unprepared)}, so the objects and digests there are "
+            "not known yet. To prepare ahead: towpath promote --prepare-only."
+        )
+    return f"{title} is prepared on {counted(len(targets), 'target')} in {listing(dossier.environments)}."

@@ -1,0 +1,174 @@
+"""The Technical Installation Report: what was installed, and what the evidence says of it."""
+
+from collections import Counter
+
+from towpath.model.promotion import Target
+from towpath.rules.wording import counted, listing
+from towpath.rules.world import moment
+from towpath.views.reports.checks import check_attempt, check_once
+from towpath.views.reports.deviations import deviations_in_result, remark_of
+from towpath.views.reports.documents import (
+    Attempt,
+    Contents,
+    InstalledEnvironment,
+    InstalledTarget,
+    JournalEnd,
+    Result,
+    RolloutRecord,
+    Verdict,
+    worst,
+)
+from towpath.views.reports.dossier import Dossier, Run, position
+from towpath.views.reports.gathering import approvals_of, components_of, contents_of, expected_targets
+from towpath.views.reports.prerequisites import check_prerequisites
+
+_FATES: dict[Verdict, str] = {
+    "passed": "passed every check",
+    "failed": "failed",
+    "rolled-back": "rolled back",
+    "unproven": "without proof of installation",
+}
+
+
+def view_result(dossier: Dossier, end: JournalEnd) -> Result:
+    environments = [_environment(dossier, name, end.revision) for name in dossier.environments]
+    verdict, deviations = worst(one.verdict for one in environments), deviations_in_result(dossier)
+    recorded = f" Deviations recorded: {len(deviations)}." if deviations else " No deviation was recorded."
+    return Result(
+        title="Technical Installation Report",
+        verdict=verdict,
+        conclusion=_conclusion(dossier, verdict, environments) + recorded,
+        release=dossier.release.release,
+        journal=end,
+        components=list(components_of(dossier)),
+        approvals=approvals_of(dossier),
+        deviations=deviations,
+        environments=environments,
+        events=[remark_of(told) for told in dossier.happenings if told.event != "target"],
+    )
+
+
+def _environment(dossier: Dossier, name: str, revision: int) -> InstalledEnvironment:
+    rollouts = [_record(dossier, run, revision) for run in dossier.runs_in(name)]
+    targets = [_target(dossier, name, target) for target in expected_targets(dossier, name, revision)]
+    deciding = {one.decided_by for one in targets}
+    once = [check for one in rollouts if one.rollout in deciding for check in one.checks]
+    fates = Counter(one.verdict for one in targets)
+    parts = [f"{fates[verdict]} {words}" for verdict, words in _FATES.items() if fates[verdict]]
+    summary = f"{counted(len(targets), 'target')}: {', '.join(parts)}" if targets else "there is no target"
+    if wrong := next((check for check in once if check.verdict != "passed"), None):
+        summary += f"; {wrong.name}: {wrong.actual}"
+    return InstalledEnvironment(
+        name=name,
+        verdict=worst([worst(one.verdict for one in targets), *(check.verdict for check in once)]),
+        summary=summary,
+        annotations=dossier.annotations(name),
+        rollouts=rollouts,
+        targets=targets,
+    )
+
+
+def _record(dossier: Dossier, run: Run, revision: int) -> RolloutRecord:
+    rollout = run.rollout
+    is_forward = rollout.moves_forward
+    return RolloutRecord(
+        rollout=rollout.id,
+        kind=rollout.kind,
+        version=rollout.version,
+        targets=list(rollout.legs),
+        outcome=rollout.phase,
+        message=rollout.message or "; ".join(wait.cause for wait in rollout.waits),
+        requested=rollout.requested,
+        started=rollout.started,
+        ended=rollout.ended,
+        plan_entry=position(run.started) if run.started else None,
+        revision=run.started.revision if run.started else None,
+        prerequisites=check_prerequisites(dossier, rollout.environment, run, revision) if is_forward else [],
+        checks=check_once(run) if is_forward and run.started else [],
+    )
+
+
+def _target(dossier: Dossier, environment: str, target: Target) -> InstalledTarget:
+    name, there = target.name, dossier.state.environment(environment).targets.get(target.name)
+    runs = [run for run in dossier.runs_in(environment) if name in run.rollout.legs]
+    attempts = {run.rollout.id: _attempt(dossier, run, name) for run in runs if run.rollout.moves_forward}
+    known = InstalledTarget(
+        target=name,
+        labels=target.labels,
+        verdict="unproven",
+        summary="no rollout has reached it",
+        attempts=list(attempts.values()),
+        contents=Contents(),
+        holds=there.holds.version if there and there.holds else None,
+    )
+    if not attempts:
+        return known
+    # A later rollout that never touched the target leaves it as the one before did.
+    touching = [run for run in runs if run.rollout.id in attempts and _may_have_touched(run, name)]
+    run = touching[-1] if touching else dossier.runs[max(attempts)]
+    attempt, undoing = attempts[run.rollout.id], _undoing(dossier, runs, run, name)
+    verdict = worst([attempt.verdict, "rolled-back"]) if undoing else attempt.verdict
+    contents = contents_of(
+        run.rollout.definition.recipe, run.rollout.legs[name].target, run.last(name, "prepare"), run.last(name, "apply")
+    )
+    summary = _summary(run, attempt, name) + (f"; {undoing}" if undoing else "")
+    found = {"verdict": verdict, "summary": summary, "decided_by": attempt.rollout, "contents": contents}
+    return known.model_copy(update=found)
+
+
+def _attempt(dossier: Dossier, run: Run, target: str) -> Attempt:
+    checks, sent = check_attempt(run, run.rollout.legs[target], dossier.release), run.last(target, "apply")
+    return Attempt(
+        rollout=run.rollout.id,
+        kind=run.rollout.kind,
+        verdict=worst(check.verdict for check in checks),
+        ended=sent.ended if sent else None,
+        checks=checks,
+    )
+
+
+def _may_have_touched(run: Run, target: str) -> bool:
+    return (sent := run.last(target, "apply")) is not None and sent.phase != "void"
+
+
+def _undoing(dossier: Dossier, runs: list[Run], undone: Run, target: str) -> str:
+    """How the last rollback after `undone` went at this target, if it led away from the release."""
+    later = [
+        run
+        for run in runs
+        if run.rollout.kind in ("rollback", "restore")
+        and undone.started
+        and position(run.opened) > position(undone.started)
+    ]
+    if not later or (version := later[-1].rollout.version_at(later[-1].rollout.legs[target])) == dossier.version:
+        return ""
+    sent = later[-1].last(target, "apply")
+    if sent and sent.phase == "succeeded":
+        return f"rolled back to {version}"
+    return f"its rollback to {version} " + ("failed" if sent and sent.phase == "failed" else "has no result")
+
+
+def _summary(run: Run, attempt: Attempt, target: str) -> str:
+    rollout = run.rollout
+    if attempt.verdict == "passed" and attempt.ended:
+        return f"installed at {moment(attempt.ended)}"
+    if attempt.verdict == "failed" or _may_have_touched(run, target):
+        check = next(one for one in attempt.checks if one.verdict == attempt.verdict)
+        return f"{check.name}: {check.actual}"
+    if rollout.is_open:
+        return f"not installed yet: {'; '.join(wait.cause for wait in rollout.waits) or rollout.phase}"
+    cause = rollout.legs[target].dropped or f"rollout {rollout.id} ended without it ({rollout.phase})"
+    return f"not installed: {cause}"
+
+
+def _conclusion(dossier: Dossier, verdict: Verdict, environments: list[InstalledEnvironment]) -> str:
+    title = f"{dossier.state.app} {dossier.version}"
+    where = listing(one.name for one in environments if one.verdict == verdict)
+    if verdict == "passed":
+        count = counted(sum(len(one.targets) for one in environments), "target")
+        return f"{title} was installed as planned on {count} in {where}, and passed every check."
+    if verdict == "failed":
+        return f"The installation of {title} failed in {where}."
+    if verdict == "rolled-back":
+        return f"{title} was rolled back in {where}."
+    return f"The journal does not prove that {title} was wholly installed in {where}."

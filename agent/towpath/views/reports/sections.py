@@ -1,0 +1,174 @@
+"""The parts of the layout that plans and reports share."""
+
+import json
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from towpath.model.rollout import Signature
+from towpath.rules.world import moment
+from towpath.views.reports.blocks import Aside, Badge, Block, Cell, Code, Fields, Page, Paragraph, Section, Span, Table
+from towpath.views.reports.documents import Check, Contents, Plan, Remark, Result, Verdict
+
+_WORDS: dict[Verdict, str] = {
+    "passed": "Passed",
+    "failed": "Failed",
+    "rolled-back": "Rolled back",
+    "unproven": "No evidence",
+    "overridden": "Overridden",
+}
+
+
+def badge(verdict: Verdict, **words: str) -> Badge:
+    """`words` replace the usual ones, by verdict."""
+    return Badge(verdict, words.get(verdict, _WORDS[verdict]))
+
+
+def when(time: datetime | None) -> list[Span]:
+    return [f"{time.astimezone(UTC):%Y-%m-%d}", f"{time.astimezone(UTC):%H:%M:%S}"] if time else []
+
+
+def cited(entry: int | None) -> str:
+    return f"#{entry}" if entry else ""
+
+
+def signed(signature: Signature | None) -> list[Span]:
+    return [signature.by, *([Aside(signature.reason)] if signature.reason else [])] if signature else []
+
+
+def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from pairs(value, f"{prefix}{name}.")
+        else:
+            yield Code(f"{prefix}{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+
+
+def page(document: Plan | Result, verdict: Badge, sections: list[Section]) -> Page:
+    release, end = document.release, document.journal
+    return Page(
+        title=document.title,
+        subject=f"{release.app} {release.version}",
+        badge=verdict,
+        conclusion=document.conclusion,
+        sections=sections,
+        footer=f"Derived from the journal of {end.installation} up to entry #{end.position} of {end.chain}.",
+    )
+
+
+def identification(document: Plan | Result) -> Section:
+    release, origin = document.release, document.release.origin
+    rows: list[tuple[str, Cell]] = [
+        ("Application", release.app),
+        ("Version", release.version),
+        ("Environments", ", ".join(one.name for one in document.environments)),
+        ("Released", f"{moment(release.at)} by {release.by}"),
+        ("Reason", release.reason),
+        ("Built from", [Code(part) for part in (origin.ref, origin.commit) if part]),
+        ("Build", origin.build_url or ""),
+        ("Based on", release.based_on or ""),
+        ("Annotations", list(pairs(release.annotations))),
+        *((f"Annotations in {one.name}", list(pairs(one.annotations))) for one in document.environments),
+    ]
+    return Section("Identification", [Fields(rows)])
+
+
+def components(document: Plan | Result) -> Section:
+    rows: list[list[Cell]] = [
+        [
+            [one.name, Aside(one.kind)],
+            Code(one.location),
+            Code(one.pinned) if one.pinned else "not resolved yet",
+            one.resolved_by or "",
+        ]
+        for one in document.components
+    ]
+    return Section("Components", [Table({"Name": 15, "From": 34, "Commit or digest": 38, "Locked by": 13}, rows)])
+
+
+def checks_table(checks: list[Check], caption: str, **words: str) -> Table:
+    rows: list[list[Cell]] = [
+        [one.name, one.expected, [one.actual, *map(Aside, one.details)], badge(one.verdict, **words), cited(one.entry)]
+        for one in checks
+    ]
+    return Table({"Check": 16, "Expected": 29, "Actual": 32, "Verdict": 16, "Entry": 7}, rows, caption)
+
+
+def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -> list[Block]:
+    fields: list[tuple[str, Cell]] = [
+        ("Cluster labels", list(pairs(labels))),
+        ("Render", Code(given.render) if given.render else ""),
+        ("Parameter files", [Code(file) for file in given.files]),
+        ("Parameters", list(pairs(given.values))),
+    ]
+    images: list[list[Cell]] = [
+        [use.name, [Code(use.reference.partition("@")[0]), Code(use.digest)], list(map(Code, use.runs_as.split("@")))]
+        for use in given.images
+    ]
+    objects: list[list[Cell]] = [
+        [
+            f"{one.kind}/{one.name}",
+            one.api_version,
+            one.namespace or "",
+            one.step,
+            [one.effect, *([Aside(one.note)] if one.note else [])],
+        ]
+        for one in given.objects
+    ]
+    return [
+        Fields(fields),
+        Table({"Image": 16, "At the source": 42, "At the target": 42}, images, "Images"),
+        Table({"Object": 32, "API": 19, "Namespace": 19, "Step": 12, "Effect": 18}, objects, objects_caption),
+    ]
+
+
+def approvals(document: Plan | Result) -> Section:
+    rows: list[list[Cell]] = [
+        [
+            when(one.signature.at),
+            one.environment,
+            signed(one.signature),
+            [
+                f"void: {one.voided}" if one.voided else "given",
+                Aside(f"for {', '.join(name for name, render in one.renders.items() if render)}"),
+                *(Aside(f"despite: {warning}") for warning in one.warnings),
+            ],
+            cited(one.entry),
+        ]
+        for one in document.approvals
+    ]
+    columns = {"Time (UTC)": 13, "Environment": 15, "Approver": 32, "Approval": 33, "Entry": 7}
+    return Section("Approvals", [Table(columns, rows, if_empty="None was recorded.")])
+
+
+def remarks(title: str, found: list[Remark]) -> Section:
+    rows: list[list[Cell]] = [
+        [
+            when(one.time),
+            one.kind,
+            one.text,
+            [one.by or "", *([Aside(one.reason)] if one.reason else [])],
+            cited(one.entry),
+        ]
+        for one in found
+    ]
+    columns = {"Time (UTC)": 13, "Kind": 13, "What": 46, "Requested by": 21, "Entry": 7}
+    return Section(title, [Table(columns, rows, if_empty="None was recorded.")])
+
+
+def evidence(document: Plan | Result) -> Section:
+    end, release = document.journal, document.release
+    command = [
+        f"towpath report {'plan' if isinstance(document, Plan) else 'result'} {release.app} {release.version}",
+        *(f"--env {one.name}" for one in document.environments),
+        f"--until {end.position} --revision {end.revision}",
+    ]
+    rows: list[tuple[str, Cell]] = [
+        ("Installation", end.installation),
+        ("Last entry", f"#{end.position} of {end.chain}, at {moment(end.time)}"),
+        ("Its SHA-256", Code(end.hash)),
+        ("Configuration", f"revision {end.revision}"),
+        ("To reproduce", Code(" ".join(command))),
+    ]
+    note = "Each # is an entry in the application's signed chain. The last entry's hash covers all before it."
+    return Section("Evidence", [Paragraph(note), Fields(rows)])

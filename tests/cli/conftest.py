@@ -1,0 +1,68 @@
+"""The real command, in a process of its own, against a real coordinator on the SQLite bus."""
+
+import asyncio
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from tests.coordinator.conftest import stage  # noqa: F401
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Towpath:
+    def __init__(self, config):
+        self._variables = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+        self._variables |= {"TOWPATH_CONFIG": str(config), "TERM": "xterm", "COLUMNS": "100"}
+        self.processes = []
+
+    async def start(
+        self, *words, variables=None, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
+    ):
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "towpath", *words),
+            env=self._variables | (variables or {}),
+            stdout=stdout,
+            stderr=stderr,
+        )
+        self.processes.append(process)
+        return process
+
+    async def __call__(self, *words, **options):
+        process = await self.start(*words, **options)
+        out, err = await process.communicate()
+        return Ran(process.returncode, (out or b"").decode(), (err or b"").decode())
+
+
+@pytest.fixture
+def bus_url(tmp_path):
+    return f"sqlite:{tmp_path / 'bus.db'}"
+
+
+@pytest.fixture
+async def towpath(stage, tmp_path):  # noqa: F811
+    stage.keys["admin"].save(tmp_path / "admin.key")
+    settings = {
+        "bus": {"url": stage.settings.bus.url, "prefix": stage.settings.bus.prefix},
+        "key": "admin.key",
+        "coordinatorKeys": stage.settings.coordinator_keys,
+    }
+    (tmp_path / "towpath.yaml").write_text(json.dumps(settings))
+    command = Towpath(tmp_path / "towpath.yaml")
+    yield command
+    for process in command.processes:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()

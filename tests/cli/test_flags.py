@@ -1,0 +1,74 @@
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from towpath.cli.main import main
+from towpath.cli.moments import parse_moment
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("release Shop 1", "APP: 'Shop' is not a name"),
+        ("release shop 'a b'", "VERSION: 'a b' is not a version"),
+        ("release shop 1 --commit ''", "--commit: '' is not a Git ref or commit"),
+        ("release shop 1 --origin-ref ''", "--origin-ref: is empty"),
+        ("release shop 1 --from 'a b'", "--from: 'a b' is not a version"),
+        ("release shop 1 --image api=", "--image: 'api=' is not REF or NAME=REF"),
+        ("release shop 1 --image acme/web:", "--image: "),
+        ("release shop 1 --source db", "--source: 'db' is not NAME=REV"),
+        ("release shop 1 --annotation a=1 --annotation a=2", "--annotation: a is given twice"),
+        ("release shop 1 --reason \udcff", "--reason"),
+        ("release shop 1 --until prod", "--until needs --wait"),
+        ("release shop 1 --wait --until any:", "--until: '' is not a name"),
+        ("release shop 1 --wait --timeout 10", "--timeout: '10' is not a duration"),
+        ("promote shop 1 --env prod --override", "--override needs a --reason"),
+        ("promote shop 1 --env prod --prepare-only --annotation a=b", "--prepare-only starts nothing"),
+        (
+            "promote shop 1 --env prod --cluster us --wait --until prod",
+            "no environment succeeds with --cluster",
+        ),
+        ("rollback shop --env prod --wait --until dev", "this request changes only prod"),
+        ("remove shop --env prod --namespace A", "--namespace: 'A' is not a name"),
+        ("trust shop abc123", "COMMIT: 'abc123' is not a full commit id"),
+        ("freeze ''", "APP: '' is not a name"),
+        ("freeze --for 0", "--for: should be longer than 0s"),
+        ("history --since yesterday", "--since: 'yesterday' is not a time"),
+        ("history --since 1h --until 2h", "--since is not before --until"),
+        ("watch --event faild", "did you mean failed?"),
+        ("status --at 2999-01-01", "that is in the future"),
+        ("trace web", "'web' is not KIND/NAME"),
+    ],
+)
+def test_a_bad_flag_is_named_before_anything_is_read_or_sent(command, complaint, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["towpath", *shlex.split(command), "--config", "missing.yaml"])
+    with pytest.raises(SystemExit) as ended:
+        main()
+    printed = capsys.readouterr()
+    assert (ended.value.code, printed.out) == (2, "")
+    assert complaint in printed.err
+
+
+@pytest.mark.parametrize(
+    ("text", "ends_a_period", "expected"),
+    [
+        ("2026-09-30", False, datetime(2026, 9, 30, tzinfo=UTC)),
+        ("2026-09-30", True, datetime(2026, 10, 1, tzinfo=UTC)),
+        ("2026-09-30T10:00+02:00", True, datetime(2026, 9, 30, 8, tzinfo=UTC)),
+        ("2026-09-30 10:00:00 UTC", False, datetime(2026, 9, 30, 10, tzinfo=UTC)),
+    ],
+)
+def test_times_are_utc_and_a_last_day_is_included(text, ends_a_period, expected):
+    assert parse_moment("--until", text, ends_a_period=ends_a_period) == expected
+
+
+def test_everyday_commands_import_nothing_of_kubernetes_or_git():
+    script = "import sys, towpath.cli.querying, towpath.cli.submitting; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert "towpath.views.status" in modules.split()
+    assert not {"kubernetes_asyncio", "git", "aiohttp"} & set(modules.split())
