@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-import yaml
-
 from towpath.agent.process import run_agent
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Bus
@@ -15,11 +13,14 @@ from towpath.client.following import follow
 from towpath.client.installation import Installation, find_installation
 from towpath.client.requesting import send
 from towpath.coordinator.process import provide_topics, run_coordinator
+from towpath.installing.files import as_yaml
+from towpath.installing.parties import AgentKeys, Founders, write_settings
 from towpath.kube.credentials import Credentials
 from towpath.model.base import NAME_PATTERN
-from towpath.model.documents import Cluster, ClusterSpec, Metadata
+from towpath.model.documents import Metadata
 from towpath.model.errors import InputError, PermanentError
 from towpath.model.requests import ConfigureRequest
+from towpath.runtime.monitoring import open_monitoring
 from towpath.runtime.settings.loading import load_settings
 from towpath.runtime.settings.process import Settings
 
@@ -54,12 +55,14 @@ class Standalone:
 
     def __init__(self, file: Path) -> None:
         self._state = file.absolute().parent / STATE
+        coordinator_file = self._state / "coordinator.key"
         if not file.exists():
-            self._write_settings(file)
+            self._found(file, coordinator_file)
         self.settings = load_settings(file)
-        self._coordinator = self._key("coordinator") if self._state.is_dir() else None
-        if not self._coordinator or self._coordinator.public not in self.settings.coordinator_keys:
+        coordinator = PrivateKey.load(coordinator_file) if coordinator_file.exists() else None
+        if not coordinator or coordinator.public not in self.settings.coordinator_keys:
             raise InputError(f"{file} is another installation's; name a new file with --config")
+        self._coordinator = coordinator
         self.clusters_file = self._state / "clusters.yaml"
 
     def agents(
@@ -71,6 +74,7 @@ class Standalone:
             own = {
                 "cluster": name,
                 "context": context,
+                "seal_key": self._keys_of(name).seal_file,
                 "kubeconfig": kubeconfig or shared.kubeconfig,
                 "cache": shared.cache or self._state / "cache",
                 "registry": shared.registry.model_copy(
@@ -81,58 +85,53 @@ class Standalone:
         return agents
 
     async def run(self, agents: Mapping[str, Settings], on_ready: Callable[[], object]) -> None:
-        keys = {name: self._key(f"agent-{name}") for name in agents}
-        async with open_bus(self.settings.bus) as bus, asyncio.TaskGroup() as tasks:
+        keys = {name: self._keys_of(name) for name in agents}
+        async with (
+            open_monitoring(self.settings.monitoring) as readiness,
+            open_bus(self.settings.bus) as bus,
+            asyncio.TaskGroup() as tasks,
+        ):
             await provide_topics(self.settings, bus)
-            tasks.create_task(run_coordinator(self.settings, bus, self._key("coordinator")))
+            tasks.create_task(run_coordinator(self.settings, bus, self._coordinator, readiness))
             installation = await self._enrol(bus, keys)
             for name, settings in agents.items():
-                tasks.create_task(run_agent(settings, bus, keys[name]))
+                tasks.create_task(run_agent(settings, bus, keys[name].signing, readiness))
             async with follow(installation, apps=()) as follower:
                 while any(map(follower.world().silence, agents)):
                     await follower.poll(1)
             on_ready()
 
-    async def _enrol(self, bus: Bus, keys: Mapping[str, PrivateKey]) -> Installation:
+    async def _enrol(self, bus: Bus, keys: Mapping[str, AgentKeys]) -> Installation:
         """Leaves alone the labels that someone has given a cluster since the last start."""
         installation = await find_installation(self.settings, bus)
         async with follow(installation, apps=()) as follower:
             known = follower.configuration.clusters
         documents = [
-            Cluster(
-                api_version="towpath/v1",
-                kind="Cluster",
-                metadata=known[name].metadata if name in known else Metadata(name=name),
-                spec=ClusterSpec(keys=[key.public], suspended=name in known and known[name].spec.suspended),
-            )
-            for name, key in keys.items()
+            own.cluster(known[name].metadata, suspended=known[name].spec.suspended)
+            if name in known
+            else own.cluster(Metadata(name=name))
+            for name, own in keys.items()
         ]
         request = ConfigureRequest(documents=list(documents), reason="towpath standalone")
         answer = (await send(installation, PrivateKey.load(self.settings.key), request)).answer
         if not answer.accepted:
             raise PermanentError("\n".join([answer.message, *map(str, answer.mistakes)]))
-        self.clusters_file.write_text(
-            yaml.safe_dump_all([one.to_json() for one in documents], sort_keys=False)
-        )
+        self.clusters_file.write_text(as_yaml(*(one.to_json() for one in documents)))
         return installation
 
-    def _write_settings(self, file: Path) -> None:
+    def _found(self, file: Path, coordinator_key: Path) -> None:
         try:
             self._state.mkdir(parents=True, exist_ok=True, mode=0o700)
             # It holds private keys, and is likely to lie in a checkout.
             (self._state / ".gitignore").write_text("*\n")
-            settings = {
-                "bus": {"url": f"sqlite:{STATE}/bus.db", "partitions": 1},
-                "key": f"{STATE}/admin.key",
-                "coordinatorKeys": [self._key("coordinator").public],
-                "coordinator": {"admins": {"admin": self._key("admin").public}},
-            }
-            file.write_text(yaml.safe_dump(settings, sort_keys=False))
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}") from None
+        founders = Founders(
+            {"bus": {"url": f"sqlite:{STATE}/bus.db", "partitions": 1}},
+            admin_key=self._state / "admin.key",
+            coordinator_key=coordinator_key,
+        )
+        write_settings(file, founders.coordinator | founders.admin)
 
-    def _key(self, name: str) -> PrivateKey:
-        file = self._state / f"{name}.key"
-        if not file.exists():
-            PrivateKey().save(file)
-        return PrivateKey.load(file)
+    def _keys_of(self, cluster: str) -> AgentKeys:
+        return AgentKeys(self._state / f"agent-{cluster}")

@@ -41,9 +41,11 @@ class Harness:
         self.namespace = namespace
         self.bus = None
         self.agent_key = PrivateKey()
+        PrivateKey().save(folder / "seal.key")
         self.coordinator = Signer(PrivateKey(), "towpath", "/coordinator")
         self._sequence = itertools.count(1)
         self._agent = None
+        self._keys_used = set()
 
     def settings(self, **agent):
         return Settings.model_validate(
@@ -52,6 +54,7 @@ class Harness:
                 "coordinatorKeys": [self.coordinator.key.public],
                 "agent": {
                     "cluster": "lab",
+                    "sealKey": str(self.folder / "seal.key"),
                     "kubeconfig": str(self.cluster.kubeconfig),
                     "context": self.cluster.context,
                     "cache": str(self.folder / "cache"),
@@ -119,7 +122,7 @@ class Harness:
 
     async def _read(self, topic, payload):
         async with self.bus.reader({Partition(topic): 0}) as reader:
-            keys = [self.agent_key.public]
+            keys = self._keys_used = self._keys_used | {self.agent_key.public}
             return [open_event(record, "towpath", keys, [payload]).data async for record in reader.drain()]
 
     def live(self, kind, name):

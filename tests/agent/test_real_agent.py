@@ -273,6 +273,28 @@ async def test_drift_is_repaired_and_reported_also_after_a_restart(harness):
     assert harness.live("configmap", "settings")["data"] == {"v": "1"}
 
 
+async def test_rollback_drift_repair_and_a_prepared_render_outlast_a_new_signing_key(harness):
+    harness.start()
+    harness.repo.commit({"a.yaml": config_map(v="1")})
+    first = await harness.promote(version="1")
+    harness.repo.commit({"a.yaml": config_map(v="2")})
+    await harness.promote(version="2")
+    harness.repo.commit({"a.yaml": config_map(v="3")})
+    prepared = await harness.prepare(version="3")
+    await harness.stop()
+    shutil.rmtree(harness.folder / "cache")
+    harness.agent_key = PrivateKey()
+    harness.start()
+
+    harness.cluster.kubectl("-n", harness.namespace, "patch", "cm", "settings", "-p", '{"data": {"v": "x"}}')
+    await eventually(lambda: harness.live("configmap", "settings")["data"] == {"v": "2"})
+    assert (await harness.ask("apply", **prepared)).report.phase == "succeeded"
+    shutil.rmtree(harness.repo.path)
+    back = (await harness.ask("apply", version="1", rollback=True)).report
+    assert (back.phase, back.holds.render) == ("succeeded", first.report.holds.render)
+    assert harness.live("configmap", "settings")["data"] == {"v": "1"}
+
+
 async def test_a_commit_that_would_lose_the_running_one_is_warned_of(harness):
     base = harness.repo.commit({"a.yaml": config_map(v="1")})
     hotfix = harness.repo.commit({"a.yaml": config_map(v="fix")}, branch="hotfix")

@@ -57,6 +57,8 @@ class Lease:
         self._write_until = 0.0
         self._obstacle = ""
         self._writers: set[asyncio.Timeout] = set()
+        self.trouble = "the API server has not answered yet"
+        """Why it is not known whose the Lease is, or nothing."""
 
     async def acquire(self) -> None:
         while await self._try() is not True:
@@ -112,6 +114,7 @@ class Lease:
         if obstacle and obstacle != self._obstacle:
             log.warning("does not hold the Lease", cause=obstacle)
         self._obstacle = obstacle
+        self.trouble = obstacle if is_ours is None else ""
         if is_ours is not None:
             self._write_until = began + WRITE_SECONDS if is_ours else began
             for writer in self._writers:

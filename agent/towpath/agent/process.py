@@ -26,33 +26,41 @@ from towpath.agent.outbox import Outbox
 from towpath.agent.preparing import Preparer
 from towpath.agent.site import Address
 from towpath.bus import topics
-from towpath.bus.interface import Bus
+from towpath.bus.interface import Bus, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer
 from towpath.kube.cluster import KubeCluster, open_cluster
-from towpath.model.errors import InputError
+from towpath.model.errors import InputError, TemporaryError
 from towpath.model.status import Heartbeat, Status
+from towpath.runtime.monitoring import Check, Readiness
 from towpath.runtime.settings.process import Settings
 
 _FAREWELL_SECONDS = 2.0
 
 
-async def run_agent(settings: Settings, bus: Bus, key: PrivateKey) -> None:
+async def run_agent(
+    settings: Settings, bus: Bus, key: PrivateKey, readiness: Readiness | None = None
+) -> None:
     """Runs until it is cancelled. It waits for a bus, topic or API server that is not there yet."""
     agent = settings.agent
     name = check_settings(settings)
+    seal = PrivateKey.load(agent.seal_key)
     with structlog.contextvars.bound_contextvars(cluster=name):
         structlog.get_logger().info("the agent is starting", towpath=__version__, key=key.public)
         async with (
             open_cluster(
                 agent.kube,
-                seal_key=_derive(key, name, "seal"),
+                seal_key=_derive(seal, name, "seal"),
                 kubeconfig=agent.kubeconfig,
                 context=agent.context,
             ) as cluster,
             open_lease(agent, f"{settings.installation}-agent.{name}") as lease,
         ):
-            await _Agent(settings, name, bus, key, cluster, lease).run()
+            if readiness:
+                readiness.require(_checks(name, bus, cluster, lease))
+            signer = Signer(key, settings.installation, f"/agents/{name}")
+            preparer = Preparer(agent, cluster, _derive(seal, name, "render"))
+            await _Agent(settings, name, bus, signer, cluster, lease, preparer).run()
 
 
 def check_settings(settings: Settings) -> str:
@@ -61,20 +69,42 @@ def check_settings(settings: Settings) -> str:
         raise InputError("set agent.cluster to the name in this cluster's Cluster document")
     if not settings.coordinator_keys:
         raise InputError("set coordinatorKeys: without them the agent would believe no order")
+    if settings.agent.seal_key is None:
+        raise InputError(
+            "set agent.sealKey to a second key from `towpath keygen`, which seals stored renders"
+        )
     return settings.agent.cluster
+
+
+def _checks(name: str, bus: Bus, cluster: KubeCluster, lease: Lease) -> dict[str, Check]:
+    """An agent that stands by is ready too, or a rolling update would never stop the old one."""
+
+    async def sees_cluster() -> None:
+        if trouble := cluster.trouble or lease.trouble:
+            raise TemporaryError(trouble)
+
+    orders = [Partition(topics.promotions(name))]
+    return {f"orders of {name}": lambda: bus.ends(orders), f"cluster {name}": sees_cluster}
 
 
 class _Agent:
     def __init__(
-        self, settings: Settings, name: str, bus: Bus, key: PrivateKey, cluster: KubeCluster, lease: Lease
+        self,
+        settings: Settings,
+        name: str,
+        bus: Bus,
+        signer: Signer,
+        cluster: KubeCluster,
+        lease: Lease,
+        preparer: Preparer,
     ) -> None:
         self._settings = settings
         self._name = name
         self._bus = bus
         self._cluster = cluster
         self._lease = lease
-        self._signer = Signer(key, settings.installation, f"/agents/{name}")
-        self._preparer = Preparer(settings.agent, cluster, _derive(key, name, "render"))
+        self._signer = signer
+        self._preparer = preparer
 
     async def run(self) -> None:
         while True:
@@ -113,6 +143,6 @@ async def _during(main: Awaitable[None], companion: Coroutine[Any, Any, None]) -
         task.cancel()
 
 
-def _derive(key: PrivateKey, cluster: str, purpose: str) -> bytes:
+def _derive(seal: PrivateKey, cluster: str, purpose: str) -> bytes:
     """Ed25519 signatures are deterministic, so one that is never shown is a lasting secret."""
-    return hashlib.sha256(key.sign(f"towpath {purpose} key of {cluster}".encode()).encode()).digest()
+    return hashlib.sha256(seal.sign(f"towpath {purpose} key of {cluster}".encode()).encode()).digest()

@@ -13,6 +13,7 @@ def coordinator(config: ConfigFile = None) -> None:
     from towpath.coordinator.process import run_coordinator
     from towpath.runtime.lifetime import run_main
     from towpath.runtime.logging import configure_logging
+    from towpath.runtime.monitoring import open_monitoring
     from towpath.runtime.settings.loading import load_settings
 
     settings = load_settings(config)
@@ -20,7 +21,7 @@ def coordinator(config: ConfigFile = None) -> None:
     configure_logging(settings.log)
 
     async def serve() -> None:
-        async with open_bus(settings.bus) as bus:
-            await run_coordinator(settings, bus, key)
+        async with open_monitoring(settings.monitoring) as readiness, open_bus(settings.bus) as bus:
+            await run_coordinator(settings, bus, key, readiness)
 
     run_main(serve(), is_service=True)

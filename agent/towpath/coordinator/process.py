@@ -9,7 +9,7 @@ import structlog
 
 from towpath import __version__
 from towpath.bus import topics
-from towpath.bus.interface import Bus
+from towpath.bus.interface import Bus, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Refusals, Signer
 from towpath.client.installation import find_installation
@@ -19,13 +19,16 @@ from towpath.coordinator.partition import own_partition
 from towpath.coordinator.surroundings import Surroundings
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.status import Heartbeat
+from towpath.runtime.monitoring import Readiness
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings
 
 HEARTBEAT = timedelta(seconds=5)
 
 
-async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None:
+async def run_coordinator(
+    settings: Settings, bus: Bus, key: PrivateKey, readiness: Readiness | None = None
+) -> None:
     if not settings.coordinator.admins:
         raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
     await provide_topics(settings, bus)
@@ -46,8 +49,13 @@ async def run_coordinator(settings: Settings, bus: Bus, key: PrivateKey) -> None
         if wanted:
             await topics.ensure_topics(bus, wanted, create=office.create_topics)
         tasks.create_task(_beat(office))
+        is_member = asyncio.Event()
+        if readiness:
+            readiness.require(
+                {"bus": lambda: bus.ends([Partition(topics.REQUESTS)]), "group": is_member.wait}
+            )
         await retry(
-            lambda: _serve(office, surroundings),
+            lambda: _serve(office, surroundings, is_member),
             on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
         )
 
@@ -57,7 +65,7 @@ async def provide_topics(settings: Settings, bus: Bus) -> None:
     await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
 
 
-async def _serve(office: Office, surroundings: Surroundings) -> None:
+async def _serve(office: Office, surroundings: Surroundings, is_member: asyncio.Event) -> None:
     owned: dict[int, asyncio.Task[None]] = {}
     lost: TemporaryError | None = None
     async with (
@@ -66,12 +74,14 @@ async def _serve(office: Office, surroundings: Surroundings) -> None:
     ):
         try:
             async for assigned in assignments:
+                is_member.set()
                 for number in owned.keys() - assigned:
                     owned.pop(number).cancel()
                 for number in assigned - owned.keys():
                     owned[number] = tasks.create_task(own_partition(office, surroundings, number))
         except TemporaryError as error:
             lost = error
+        is_member.clear()
         for task in owned.values():
             task.cancel()
     raise lost or TemporaryError("the bus ended the group")

@@ -1,11 +1,8 @@
 """Towpath itself in the sandbox: keys, settings and processes, set up as an operator would."""
 
-from pathlib import Path
-from typing import Any
-
-import yaml
-
-from towpath.bus.keys import PrivateKey
+from towpath.installing.files import as_yaml
+from towpath.installing.parties import AgentKeys, Founders, Written, write_settings
+from towpath.model.documents import Metadata
 from towpath.model.errors import PermanentError
 from towpath.runtime.subprocesses import run_program
 from towpath.sandbox.clusters import Cluster
@@ -19,25 +16,21 @@ class Installation:
     def __init__(self, sandbox: Sandbox, bus_url: str, clusters: list[Cluster], build_registry: str) -> None:
         """Writes the settings of the admin, the coordinator and every agent, and the Cluster documents."""
         self._sandbox = sandbox
-        admin, coordinator = PrivateKey(), PrivateKey()
-        self._common = {"bus": {"url": bus_url, "partitions": 2}, "coordinatorKeys": [coordinator.public]}
-        self._write_settings(sandbox.settings_file, "admin", admin, {})
-        self._write_part(COORDINATOR, coordinator, {"coordinator": {"admins": {"admin": admin.public}}})
+        home = sandbox.supervisor.home
+        founders = Founders(
+            {"bus": {"url": bus_url, "partitions": 2}},
+            admin_key=sandbox.folder / "admin.key",
+            coordinator_key=home(COORDINATOR) / "coordinator.key",
+        )
+        write_settings(sandbox.settings_file, founders.admin)
+        write_settings(home(COORDINATOR) / "towpath.yaml", founders.coordinator)
         documents = []
         for cluster in clusters:
-            key = PrivateKey()
-            self._write_part(
-                f"agent-{cluster.name}", key, {"agent": _agent_settings(cluster, build_registry)}
-            )
-            documents.append(
-                {
-                    "apiVersion": "towpath/v1",
-                    "kind": "Cluster",
-                    "metadata": {"name": cluster.name, "labels": {}},
-                    "spec": {"keys": [key.public]},
-                }
-            )
-        sandbox.clusters_file.write_text(yaml.safe_dump_all(documents, sort_keys=False))
+            keys = AgentKeys(folder := home(f"agent-{cluster.name}"))
+            agent = _agent_settings(cluster, build_registry)
+            write_settings(folder / "towpath.yaml", keys.settings(founders.common, agent))
+            documents.append(keys.cluster(Metadata(name=cluster.name)).to_json())
+        sandbox.clusters_file.write_text(as_yaml(*documents))
 
     async def launch_coordinator(self) -> None:
         await self._launch(COORDINATOR, "coordinator")
@@ -60,16 +53,8 @@ class Installation:
             Part(name, python_command("towpath", command, "--config", settings))
         )
 
-    def _write_part(self, name: str, key: PrivateKey, own: dict[str, Any]) -> None:
-        file = self._sandbox.supervisor.home(name) / "towpath.yaml"
-        self._write_settings(file, name, key, own)
 
-    def _write_settings(self, file: Path, name: str, key: PrivateKey, own: dict[str, Any]) -> None:
-        key.save(file.with_name(f"{name}.key"))
-        file.write_text(yaml.safe_dump({**self._common, "key": f"{name}.key", **own}, sort_keys=False))
-
-
-def _agent_settings(cluster: Cluster, build_registry: str) -> dict[str, Any]:
+def _agent_settings(cluster: Cluster, build_registry: str) -> Written:
     return {
         "cluster": cluster.name,
         "kubeconfig": str(cluster.kubeconfig),

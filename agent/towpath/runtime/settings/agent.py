@@ -16,6 +16,8 @@ from towpath.runtime.settings.steps import StepSettings
 class AgentSettings(Model):
     cluster: Name | None = None
     """The name in this cluster's Cluster document."""
+    seal_key: SettingsPath | None = None
+    """A second key from `towpath keygen`, for render hashes and stored renders. It outlives `key`."""
     kubeconfig: SettingsPath | None = None
     """By default the pod's service account, or else `KUBECONFIG`."""
     context: str | None = None
