@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+from collections.abc import Mapping
 
 from towpath.model.errors import PermanentError
 from towpath.runtime.programs import find_program
@@ -9,34 +10,31 @@ from towpath.runtime.subprocesses import run_program
 from towpath.sandbox.processes import Part, Supervisor, free_port
 
 
+async def launch_broker(
+    supervisor: Supervisor, address: str, settings: Mapping[str, object], *format_options: str
+) -> None:
+    home = supervisor.home("kafka")
+    (home / "server.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    launcher = str(find_program("kafka-run-class"))
+    cluster_id = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
+    options = [f"--cluster-id={cluster_id}", "-c", "server.properties", *format_options]
+    formatted = await run_program(
+        [launcher, "kafka.tools.StorageTool", "format", *options], cwd=home, timeout=120
+    )
+    if formatted.code != 0:
+        raise PermanentError(f"kafka: cannot format {home}: {formatted.stderr[-1000:]}")
+    command = [launcher, "-Dorg.slf4j.simpleLogger.showDateTime=true", "kafka.Kafka", "server.properties"]
+    await supervisor.launch(Part("kafka", command, ready_url=f"tcp://{address}"))
+
+
 class Kafka:
     def __init__(self) -> None:
         self.address = f"127.0.0.1:{free_port()}"
 
     async def launch(self, supervisor: Supervisor) -> None:
-        home = supervisor.home("kafka")
-        settings = "".join(f"{name}={value}\n" for name, value in self._settings().items())
-        (home / "server.properties").write_text(settings)
-        launcher = str(find_program("kafka-run-class"))
-        cluster_id = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
-        formatted = await run_program(
-            [
-                launcher,
-                "kafka.tools.StorageTool",
-                "format",
-                f"--cluster-id={cluster_id}",
-                "-c",
-                "server.properties",
-            ],
-            cwd=home,
-            timeout=120,
-        )
-        if formatted.code != 0:
-            raise PermanentError(f"kafka: cannot format {home}: {formatted.stderr[-1000:]}")
-        command = [launcher, "-Dorg.slf4j.simpleLogger.showDateTime=true", "kafka.Kafka", "server.properties"]
-        await supervisor.launch(Part("kafka", command, ready_url=f"tcp://{self.address}"))
+        await launch_broker(supervisor, self.address, self.settings())
 
-    def _settings(self) -> dict[str, object]:
+    def settings(self) -> dict[str, object]:
         controller = f"127.0.0.1:{free_port()}"
         return {
             "node.id": 1,

@@ -1,0 +1,170 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from towpath import __version__
+from towpath.cli.options import ConfigFile, Format, Output
+from towpath.cli.output import show, show_json
+from towpath.model.errors import InputError
+
+commands = typer.Typer()
+init = typer.Typer(no_args_is_help=True, help="Start an installation or an app.")
+commands.add_typer(init, name="init")
+
+_OWN_IMAGE = f"towpath:{__version__}"
+_BUILD_IMAGE = "build the Containerfile, push it, and name that image under `images` in kustomization.yaml"
+
+OwnImage = Annotated[
+    str, typer.Option(metavar="REF", help="Towpath's image, as built from its Containerfile.")
+]
+
+
+class KafkaLogin(StrEnum):
+    SCRAM_SHA_512 = "SCRAM-SHA-512"
+    SCRAM_SHA_256 = "SCRAM-SHA-256"
+    PLAIN = "PLAIN"
+    MUTUAL_TLS = "mTLS"
+
+
+class Renderer(StrEnum):
+    KUSTOMIZE = "kustomize"
+    HELM = "helm"
+
+
+@init.command()
+def installation(
+    folder: Annotated[Path, typer.Argument(help="A new or empty one.")],
+    bus: Annotated[
+        str, typer.Option(metavar="URL", help="kafka://HOST:PORT[,…], or sqlite:PATH on one host.")
+    ],
+    name: Annotated[
+        str, typer.Option(help="Named in every event, and the start of every topic.")
+    ] = "towpath",
+    kafka_ca: Annotated[
+        Path | None, typer.Option(help="Use TLS, and trust these authorities instead of the system's.")
+    ] = None,
+    kafka_login: Annotated[
+        KafkaLogin | None, typer.Option(case_sensitive=False, help="Use TLS, and a login for each party.")
+    ] = None,
+    namespace: Annotated[str, typer.Option(help="For the coordinator and the web server.")] = "towpath",
+    image: OwnImage = _OWN_IMAGE,
+    output: Output = Format.TEXT,
+) -> None:
+    """Write the keys, settings and manifests of an admin, the coordinator and the web server."""
+    from towpath.installing.bus_access import BusAccess
+    from towpath.installing.founding import found
+    from towpath.model.validation import checked_name
+    from towpath.runtime.settings.loading import load_settings
+
+    try:
+        url = load_settings(None, {"TOWPATH_BUS_URL": bus or " "}).bus.url
+    except InputError as error:
+        raise InputError(f"--bus: {str(error).partition('bus.url: ')[2]}") from None
+    is_secured = bool(kafka_ca or kafka_login)
+    mechanism = kafka_login.value if kafka_login else None
+    access = BusAccess(url, f"{checked_name('--name', name)}.", is_secured, kafka_ca, mechanism)
+    if is_secured and access.is_on_one_host:
+        raise InputError("--kafka-ca and --kafka-login are for a kafka:// bus")
+    steps = found(folder, name, access, namespace=checked_name("--namespace", namespace), image=image)
+    _show(folder, [_BUILD_IMAGE] * (image == _OWN_IMAGE and not access.is_on_one_host) + steps, output)
+
+
+@init.command()
+def app(
+    name: Annotated[str, typer.Argument(metavar="APP")],
+    env: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME=CLUSTER[/NAMESPACE][,…]",
+            help="Once for each environment, in order. The namespace is APP-NAME by default.",
+        ),
+    ],
+    renderer: Annotated[Renderer, typer.Option(help="Overlays, or a chart.")] = Renderer.KUSTOMIZE,
+    image: Annotated[
+        str, typer.Option(metavar="REF", help="One that serves HTTP on port 8080, and not as root.")
+    ] = "nginxinc/nginx-unprivileged:1.27",
+    repo: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where agents read this checkout. By default its origin."),
+    ] = None,
+    folder: Annotated[Path | None, typer.Option(help="In a Git checkout. By default ./APP.")] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Write an app's files for each environment, and its Pipeline."""
+    from towpath.installing.apps import NewApp, start_app
+    from towpath.runtime.lifetime import run_main
+
+    folder = folder or Path(name)
+    _show(folder, run_main(start_app(folder, NewApp(name, renderer.value, env, image, repo))), output)
+
+
+@commands.command()
+def enrol(
+    cluster: Annotated[str, typer.Argument(help="What pipelines will call it.")],
+    namespace: Annotated[
+        list[str] | None,
+        typer.Option("--namespace", "-n", help="One that it may deploy to. May be repeated."),
+    ] = None,
+    cluster_wide: Annotated[
+        bool, typer.Option("--cluster-wide", help="Let it deploy to any namespace, and create them.")
+    ] = False,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the Cluster document. May be repeated.")
+    ] = None,
+    registry: Annotated[
+        str | None, typer.Option(metavar="HOST[/FOLDER]", help="The cluster's own, to import images into.")
+    ] = None,
+    repo: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Fetch only from here. May be repeated.")
+    ] = None,
+    branch: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Take only commits on it. May be repeated.")
+    ] = None,
+    images_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST[/FOLDER]", help="Take images only from here. May be repeated."),
+    ] = None,
+    agent_namespace: Annotated[str, typer.Option(help="Where the agent itself runs.")] = "towpath-agent",
+    image: OwnImage = _OWN_IMAGE,
+    folder: Annotated[Path | None, typer.Option(help="A new or empty one. By default ./CLUSTER.")] = None,
+    config: ConfigFile = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Write a cluster's keys, the manifests to apply there, and its Cluster document. It sends nothing."""
+    from towpath.installing.enrolling import Enrolment
+    from towpath.installing.enrolling import enrol as write_enrolment
+    from towpath.model.documents import Metadata
+    from towpath.model.validation import checked_name
+    from towpath.runtime.settings.loading import load_settings
+
+    if bool(namespace) == cluster_wide:
+        raise InputError("say where the agent may deploy: either --namespace NAME… or --cluster-wide")
+    wanted = Enrolment(
+        cluster=Metadata(name=checked_name("CLUSTER", cluster), labels=dict(map(_label, label or []))),
+        home=checked_name("--agent-namespace", agent_namespace),
+        image=image,
+        namespaces=[checked_name("--namespace", name) for name in dict.fromkeys(namespace or [])],
+        registry=registry,
+        repositories=repo or [],
+        branches=branch or [],
+        image_sources=images_from or [],
+    )
+    folder = folder or Path(cluster)
+    steps = write_enrolment(folder, load_settings(config), wanted)
+    _show(folder, [_BUILD_IMAGE] * (image == _OWN_IMAGE) + steps, output)
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, is_pair, value = text.partition("=")
+    if not key or not is_pair:
+        raise InputError(f"--label {text}: write KEY=VALUE")
+    return key, value
+
+
+def _show(folder: Path, steps: list[str], output: Format) -> None:
+    if output is Format.JSON:
+        show_json({"folder": str(folder), "next": steps})
+    else:
+        show("\n".join([f"wrote {folder}; next:", *(f"  {step}" for step in steps)]))

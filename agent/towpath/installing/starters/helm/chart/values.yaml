@@ -1,0 +1,3 @@
+image: $image  # `towpath release --image web=…` replaces it.
+replicas: 1
+settings: {}
