@@ -42,6 +42,7 @@ class Agent:
         """What the cluster really holds, by app, environment, namespace and stage."""
         self.sick = set()
         """The addresses whose pods have begun to crash since they were applied."""
+        self.was_rebuilt = False
         self.hold = None
         self.trouble = ""
         self.skew = timedelta()
@@ -60,7 +61,7 @@ class Agent:
         self.is_up = False
 
     def rebuild(self):
-        self.records, self.sick, self.hold = {}, set(), None
+        self.records, self.sick, self.hold, self.was_rebuilt = {}, set(), None, True
         self.start()
 
     def heartbeat(self):

@@ -53,7 +53,7 @@ def perform(fleet, command, by=ADMIN):
 
 
 def _request(fleet, by, verb, words):
-    fields = vars(_FLAGS.parse_intermixed_args(words))
+    fields = vars(_FLAGS.parse_args(words))
     validity = {"validity": parse_duration(fields.pop("valid"))} if "valid" in fields else {}
     if verb == "trust":
         fields["commit"] = fields.pop("version")

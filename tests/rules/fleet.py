@@ -114,7 +114,7 @@ class Fleet:
             self.engine.status(event, self.world())
             self._commit()
 
-    def hear(self, agent):
+    def _hear(self, agent):
         last = self._sightings.get(agent.name)
         if not agent.is_up or agent.name not in self.configuration.clusters:
             self._beating.discard(agent.name)
@@ -126,24 +126,32 @@ class Fleet:
         self._sightings[agent.name] = Sighting(agent.heartbeat(), agent.now, self.now).after(last)
 
     def decide(self):
-        for app in self.ledger.apps:
-            self.engine.advance(app, self.world())
-            self._commit()
+        """Again if a current version has changed, since other apps may depend on it."""
+        versions = None
+        while versions != (versions := self.world().versions):
+            for app in self.ledger.apps:
+                self.engine.advance(app, self.world())
+                self._commit()
+
+    def listen(self):
+        """As in the coordinator, the rules see new heartbeats before a backlog of statuses is read."""
+        if self.is_up:
+            for agent in self.agents.values():
+                self._hear(agent)
+            self.decide()
 
     def settle(self):
         """Lets everything happen that takes no time."""
+        self.listen()
+        self._exchange()
+
+    def _exchange(self):
         while True:
-            entries = len(self.journal)
-            if self.is_up:
-                for agent in self.agents.values():
-                    self.hear(agent)
-                # As in the coordinator, the rules see new heartbeats before a backlog is read.
-                self.decide()
+            if self.is_up and self.unread:
                 while self.unread:
                     self.take_status(self.unread.pop(0))
                 self.decide()
-            reported = [agent.work() for agent in self.agents.values()]
-            if not any(reported) and len(self.journal) == entries:
+            if not sum(agent.work() for agent in self.agents.values()):
                 return
 
     def wait(self, duration, most_ticks=120):
@@ -152,11 +160,15 @@ class Fleet:
         tick = next((one for one in ticks if one * most_ticks >= duration), duration / most_ticks)
         while self.time < end:
             self.time = min(end, self.time + tick)
-            entries = len(self.journal)
-            is_quiet = not any(is_restless(one, self.configuration) for one in self.ledger.apps.values())
-            had_input = bool(self.unread)
-            self.settle()
-            assert had_input or not is_quiet or len(self.journal) == entries, "it would have missed its tick"
+            self.tick()
+
+    def tick(self):
+        """After time has passed. The coordinator's process would only ask about apps that are restless."""
+        entries = len(self.journal)
+        is_quiet = not any(is_restless(one, self.configuration) for one in self.ledger.apps.values())
+        self.listen()
+        assert not is_quiet or len(self.journal) == entries, "it would have missed its tick"
+        self._exchange()
 
     def restart(self):
         """From a checkpoint."""

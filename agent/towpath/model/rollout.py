@@ -28,10 +28,10 @@ class Definition(Model):
     targets: list[Target]
     policy: RolloutPolicy
 
-    def agrees(self, other: "Definition", target: str) -> bool:
-        """Whether both would send this target the same order."""
-        ours, theirs = ([one for one in each.targets if one.name == target] for each in (self, other))
-        return bool(ours) and ours == theirs and self.recipe == other.recipe
+    def shared_with(self, other: "Definition") -> set[str]:
+        """The targets that both would send the same order."""
+        theirs = {one.name: one for one in other.targets} if self.recipe == other.recipe else {}
+        return {one.name for one in self.targets if theirs.get(one.name) == one}
 
 
 class Signature(Model):
@@ -72,6 +72,10 @@ class Changes(Model):
     effects: dict[Effect, int]
 
 
+def has_begun(report: Report) -> bool:
+    return report.phase in ("applying", "succeeded", "failed")
+
+
 class Order(Mutable):
     """A promotion that was sent, and the last word on it."""
 
@@ -82,6 +86,7 @@ class Order(Mutable):
     at: datetime
     deadline: datetime | None = None
     withdrawn: bool = False
+    """It may not begin, or not begin again."""
     pins_given: int = 0
     """The lock only grows, so its length says which entries the order carried."""
     render_there: str | None = None
@@ -99,12 +104,16 @@ class Order(Mutable):
         return promotion_id(self.epoch, self.sequence)
 
     @property
+    def rank(self) -> tuple[int, int]:
+        return self.epoch, self.sequence
+
+    @property
     def phase(self) -> str:
         return "failed" if self.expired else self.report.phase if self.report else "ordered"
 
     @property
     def has_begun(self) -> bool:
-        return self.report is not None and self.report.phase not in ("waiting", "void")
+        return self.report is not None and has_begun(self.report)
 
     @property
     def has_ended(self) -> bool:

@@ -9,7 +9,7 @@ from towpath.model.base import Duration, Model, Mutable, Name
 from towpath.model.event import Payload
 from towpath.model.promotion import Recipe, Target
 from towpath.model.release import LockEntry, Pins, Release
-from towpath.model.rollout import Definition, Order, Outcome, Return, Rollout, Signature
+from towpath.model.rollout import Definition, Kind, Order, Outcome, Return, Rollout, Signature
 from towpath.model.status import Holding
 
 
@@ -80,12 +80,16 @@ class TargetState(Mutable):
     version: str
     """That order's."""
     rollout: int = 0
-    """The one that gave that order. A catch-up counts as the one that made its release current."""
+    """The one that gave that order, or that made current the release which a catch-up or restore brings."""
+    kind: Kind = "release"
+    """Of the one that gave that order."""
     going_back: bool = False
     """It holds something that a rollback or restore was meant to undo."""
     holds: Holding | None = None
     good: Return | None = None
     """What a restore returns to: the last thing that succeeded there, or that it was sent back to."""
+    good_order: tuple[int, int] = (0, 0)
+    """The epoch and sequence of the order that `good` comes from. A restore leaves it as it was."""
     healthy_since: datetime | None = None
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""

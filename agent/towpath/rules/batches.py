@@ -26,7 +26,7 @@ class Batch:
 
 
 def is_paused(order: Order) -> bool:
-    """A freeze withdrew it. That is no failure: it is given again afterwards."""
+    """A freeze stopped it, or its cluster was rebuilt. That is no failure: it is given again."""
     return order.withdrawn and not order.has_begun and not order.expired
 
 

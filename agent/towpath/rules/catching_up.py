@@ -6,9 +6,8 @@ from towpath.model.facts import Fact, RolloutEnded
 from towpath.model.pipeline import RolloutPolicy
 from towpath.model.promotion import Target
 from towpath.model.rollout import Definition, Kind
-from towpath.model.state import AppState, Current, TargetState
-from towpath.rules.configuration import Configuration
-from towpath.rules.definition import define
+from towpath.model.state import AppState, Current
+from towpath.rules.lagging import targets_behind
 from towpath.rules.opening import opened
 from towpath.rules.world import World
 
@@ -20,35 +19,6 @@ def catch_up(state: AppState, world: World) -> list[Fact]:
         if facts := _end_needless(state, name, world) or _open_needed(state, name, world):
             return facts
     return []
-
-
-def targets_behind(state: AppState, environment: str, configuration: Configuration) -> list[Target]:
-    there = state.environment(environment)
-    if there.current is None:
-        return []
-    # What was approved for a target stays as it was; only a new target takes today's values.
-    approved = {target.name: target for target in there.current.definition.targets}
-    return [
-        approved.get(target.name, target)
-        for target in define(configuration, state.app, environment).targets
-        if _is_behind(there.targets.get(target.name), there.current)
-    ]
-
-
-def _is_behind(there: TargetState | None, current: Current) -> bool:
-    if there is None:
-        return True
-    order, holds = there.order, there.holds
-    if (order.epoch, order.sequence) < current.first_order:
-        return True
-    if order.action == "remove" or not order.has_ended:
-        return False
-    if holds is None or (holds.epoch, holds.sequence) < current.first_order:
-        return True
-    if there.rollout == current.rollout:
-        return order.phase != "succeeded"
-    # What a later rollout put there stays, unless it was meant to be undone.
-    return there.going_back and holds.version != current.version
 
 
 def _end_needless(state: AppState, environment: str, world: World) -> list[Fact]:

@@ -11,8 +11,9 @@ from towpath.model.rollout import Signature
 from towpath.model.state import AppState
 from towpath.rules.access import Principal, Refusal
 from towpath.rules.archiving import archive
-from towpath.rules.catching_up import catch_up, targets_behind
+from towpath.rules.catching_up import catch_up
 from towpath.rules.configuration import Configuration
+from towpath.rules.lagging import targets_behind
 from towpath.rules.opening import open_next
 from towpath.rules.preparing import keep_prepared
 from towpath.rules.requests import approve, promote, release, remove, rollback, system

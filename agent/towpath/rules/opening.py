@@ -15,9 +15,13 @@ MOST_WAITING = 25
 
 def open_next(state: AppState, world: World) -> list[Fact]:
     for name, environment in world.configuration.environments(state.app).items():
+        newest = state.environment(name).newest
         for version, release in state.releases.items():
+            # The gates would say so too, but this is asked at every step, and is true of nearly all.
+            if name in release.visits or release.release.number < newest:
+                continue
             entry = Entry(state, release, environment, world)
-            if name not in release.visits and not any(gate(entry) for gate in reversed(BEFORE_PREPARE)):
+            if not any(gate(entry) for gate in BEFORE_PREPARE):
                 return [opened(state, "release", version, name, define(world.configuration, state.app, name))]
         waiting = [
             one for one in state.open_rollouts(name) if one.kind == "release" and one.phase == "preparing"

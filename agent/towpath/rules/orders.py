@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from towpath.model import facts
 from towpath.model.promotion import Promotion, Recipe, features_needed, promotion_key
-from towpath.model.rollout import Leg, Order, Rollout
+from towpath.model.rollout import Leg, Order, Rollout, has_begun
 from towpath.model.state import AppState
 
 
@@ -17,6 +17,8 @@ class Dispatch(NamedTuple):
 
 
 def dispatches(state: AppState, fact: facts.Fact) -> Iterator[Dispatch]:
+    if isinstance(fact, facts.TargetReported) and has_begun(fact.report):
+        yield from _spent(state, fact)
     if not isinstance(fact, facts.RolloutFact) or isinstance(fact, facts.RolloutOpened):
         return
     rollout = state.rollouts[fact.rollout]
@@ -46,7 +48,6 @@ def dispatches(state: AppState, fact: facts.Fact) -> Iterator[Dispatch]:
         case facts.RolloutEnded() if rollout.phase == "preparing":
             yield from _tombstones(state, rollout, legs.values())
         case facts.RolloutEnded():
-            # Finished ones too: a cluster that is rebuilt must catch up through the gates, not replay them.
             yield from _withdrawals(state, rollout, legs.values())
 
 
@@ -56,6 +57,15 @@ def recipe_run_by(state: AppState, version: str, environment: str) -> Recipe | N
         return passed.recipe
     tried = state.rollout_of(version, environment)
     return tried.definition.recipe if tried else None
+
+
+def _spent(state: AppState, fact: facts.TargetReported) -> Iterator[Dispatch]:
+    """An order that has begun is withdrawn, or a rebuilt cluster could begin it again past the gates."""
+    for rollout in state.open_rollouts(fact.environment):
+        if leg := rollout.legs.get(fact.target):
+            for order in leg.applies.values():
+                if order.id == fact.promotion and not order.withdrawn:
+                    yield _dispatch(state, rollout, leg, order, withdrawn=True)
 
 
 def _tombstones(state: AppState, rollout: Rollout, legs: Iterable[Leg]) -> Iterator[Dispatch]:
@@ -68,9 +78,7 @@ def _tombstones(state: AppState, rollout: Rollout, legs: Iterable[Leg]) -> Itera
 
 def _withdrawals(state: AppState, rollout: Rollout, legs: Iterable[Leg]) -> Iterator[Dispatch]:
     for leg in legs:
-        # The steps before and after share a key, and only its last order may stay there.
-        last_by_key = {order.stage == "target": order for order in leg.applies.values()}
-        for order in last_by_key.values():
+        for order in leg.applies.values():
             if not order.withdrawn:
                 yield _dispatch(state, rollout, leg, order, withdrawn=True)
 

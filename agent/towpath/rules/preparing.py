@@ -72,16 +72,21 @@ def _change_since_approval(entry: Entry, rollout: Rollout) -> str | None:
     ]
     if changed:
         return f"what would be applied changed on {listing(changed)}"
-    unseen = [name for name, leg in rollout.legs.items() if _has_changed_unseen(entry, rollout, leg)]
+    unseen = _changed_unseen(entry, rollout)
     return (
         f"the configuration changed, and {listing(unseen)} cannot show with what effect" if unseen else None
     )
 
 
-def _has_changed_unseen(entry: Entry, rollout: Rollout, leg: Leg) -> bool:
-    """A quorum can start without this target, which would then catch up to what nobody approved."""
-    name, visit = leg.target.name, entry.visit
-    has_no_say = leg.preparation is None and entry.world.silence(leg.target.cluster) is not None
-    if visit.approved_under is None or not (has_no_say or visit.approved[name] is None):
-        return False
-    return not rollout.definition.agrees(visit.approved_under, name)
+def _changed_unseen(entry: Entry, rollout: Rollout) -> list[str]:
+    """A quorum can start without these targets, which would then catch up to what nobody approved."""
+    visit = entry.visit
+    unseen = [
+        name
+        for name, leg in rollout.legs.items()
+        if visit.approved[name] is None or (not leg.preparation and entry.world.silence(leg.target.cluster))
+    ]
+    unchanged = (
+        rollout.definition.shared_with(visit.approved_under) if unseen and visit.approved_under else set()
+    )
+    return [name for name in unseen if name not in unchanged]

@@ -57,6 +57,9 @@ def _fits(order: Order, report: Report) -> bool:
     if order.action == "prepare":
         # The first result stands. Approvals and the lock rest on it.
         return not order.has_ended and report.phase in ("preparing", "prepared", "failed")
+    if order.stage != "target" and order.has_ended:
+        # A migration has run, whatever has become of its cluster since.
+        return False
     if report.phase == "succeeded" and (order.action, order.stage) == ("apply", "target"):
         return (
             report.holds is not None and promotion_id(report.holds.epoch, report.holds.sequence) == order.id

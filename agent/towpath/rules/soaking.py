@@ -8,6 +8,7 @@ from towpath.model.pipeline import Environment, count_of
 from towpath.model.state import AppState, Current, TargetState
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import define
+from towpath.rules.lagging import targets_behind
 from towpath.rules.world import World
 
 
@@ -31,6 +32,18 @@ def soaking_since(state: AppState, environment: str, version: str, world: World)
         one.healthy_since for one in held if one.healthy_since and not world.silence(one.target.cluster)
     )
     return max(current.since, times[needed - 1]) if len(times) >= needed else None
+
+
+def was_replaced(state: AppState, environment: str, version: str, configuration: Configuration) -> bool:
+    """Also by a rollout that failed or was narrowed, where that left too few targets for a quorum."""
+    current = state.environment(environment).current
+    if current is None or current.version != version:
+        return True
+    if state.applying(environment):
+        return False
+    held, needed = _holders(state, environment, current, configuration)
+    coming = {target.name for target in targets_behind(state, environment, configuration)}
+    return len(coming | {there.target.name for there in held}) < needed
 
 
 def _holders(

@@ -10,8 +10,8 @@ from towpath.model.base import Model
 from towpath.model.facts import Freeze
 from towpath.model.rollout import Rollout, Signature
 from towpath.model.state import AppState
-from towpath.rules.catching_up import targets_behind
 from towpath.rules.definition import define, targets_of
+from towpath.rules.lagging import targets_behind
 from towpath.rules.requests.remove import left_behind
 from towpath.rules.world import World
 from towpath.views.attention import needing_attention

@@ -45,9 +45,7 @@ def promote(state: AppState, rollout: Rollout, fact: facts.RolloutPromoted) -> N
 
 def redefine(rollout: Rollout, fact: facts.RolloutRedefined) -> None:
     """A target stays prepared only if nothing that it was given has changed."""
-    kept = {
-        name: leg for name, leg in rollout.legs.items() if fact.definition.agrees(rollout.definition, name)
-    }
+    kept = {name: rollout.legs[name] for name in fact.definition.shared_with(rollout.definition)}
     rollout.definition = fact.definition
     rollout.legs = {one.name: kept.get(one.name) or Leg(target=one) for one in fact.definition.targets}
 

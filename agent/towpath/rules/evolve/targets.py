@@ -42,11 +42,14 @@ def _record_at_target(environment: EnvironmentState, rollout: Rollout, leg: Leg,
         leg.target.name, TargetState(target=leg.target, order=order, version=version)
     )
     there.target, there.order, there.version = leg.target, order, version
-    is_catch_up = rollout.kind == "catch-up"
-    there.rollout = environment.current.rollout if is_catch_up and environment.current else rollout.id
+    there.rollout, there.kind, current = rollout.id, rollout.kind, environment.current
+    if rollout.kind in ("catch-up", "restore") and current and current.version == version:
+        there.rollout = current.rollout
     if rollout.kind in ("rollback", "restore"):
         # Even if this order never arrives, no later restore may return to what it was meant to undo.
         there.going_back, there.good = True, leg.returns_to
+    if rollout.kind == "rollback":
+        there.good_order = order.rank
 
 
 def withdraw(state: AppState, rollout: Rollout, target: str, stages: Iterable[Stage]) -> None:
@@ -83,6 +86,7 @@ def _note_on_order(order: Order, fact: facts.TargetReported, at: datetime) -> No
     if order.report is None or order.report.phase != fact.report.phase:
         order.reported = at
     order.mark, order.report, order.changes = fact.mark, fact.report, fact.changes or order.changes
+    order.withdrawn |= order.action != "prepare" and order.has_begun
 
 
 def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime) -> None:
@@ -95,9 +99,9 @@ def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime
         there.holds = holds
         if report.phase == "succeeded":
             there.good = Return(version=holds.version, render=holds.render)
-        if (holds.epoch, holds.sequence) == (there.order.epoch, there.order.sequence) or (
-            there.good and there.good.version == holds.version
-        ):
+            there.good_order = there.good_order if there.kind == "restore" else there.order.rank
+        has_moved = (holds.epoch, holds.sequence) == there.order.rank
+        if has_moved or (there.good and there.good.version == holds.version):
             there.going_back = False
     elif there.order.has_ended:
         # Not before the end: an agent that cannot read its cluster yet says nothing of what is there.

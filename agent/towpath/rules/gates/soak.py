@@ -4,7 +4,7 @@ from towpath.model.durations import format_duration
 from towpath.model.pipeline import Predecessors
 from towpath.model.rollout import Wait
 from towpath.rules.gates.entry import Entry
-from towpath.rules.soaking import soaking_since
+from towpath.rules.soaking import soaking_since, was_replaced
 from towpath.rules.wording import listing
 
 
@@ -40,10 +40,8 @@ def _has_soaked(entry: Entry, environment: str, duration: timedelta) -> bool:
 
 
 def _was_replaced(entry: Entry, environment: str) -> bool:
-    current = entry.state.environment(environment).current
-    return entry.release.passed(environment) is not None and (
-        current is None or current.version != entry.version
-    )
+    has_passed = entry.release.passed(environment) is not None
+    return has_passed and was_replaced(entry.state, environment, entry.version, entry.world.configuration)
 
 
 def _earliest_beginning(entry: Entry, environments: list[str]) -> datetime | None:

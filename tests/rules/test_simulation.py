@@ -1,0 +1,72 @@
+"""Seeded random histories, checked at every step against `simulation.model`.
+
+HISTORIES=5000 runs that many, and HISTORIES=17:18 only the seed 17. A failure prints its history.
+"""
+
+import os
+
+import pytest
+
+from tests.rules.simulation.history import History
+from tests.rules.simulation.model import BrokenPromise
+from towpath.rules import batches, lagging, orders, preparing, running, world
+from towpath.rules.gates import table
+from towpath.rules.gates.freeze import frozen
+
+SEEDS = range(*map(int, os.environ.get("HISTORIES", "200").split(":")))
+
+
+@pytest.mark.timeout(0 if "HISTORIES" in os.environ else 240)
+def test_no_history_breaks_a_promise():
+    for seed in SEEDS:
+        history = History(seed)
+        try:
+            history.run()
+        except Exception as error:
+            error.add_note(f"{history.told()}\n\nTo repeat it: HISTORIES={seed}:{seed + 1}")
+            raise
+
+
+def _nothing(*_, **__):
+    return None
+
+
+def _none_of_them(*_, **__):
+    return []
+
+
+def _yes(*_, **__):
+    return True
+
+
+# The promise that must be seen broken, the rule, what it is replaced with, and the seed to search from.
+SABOTAGE = [
+    ("ref", table.ref, _nothing, 3),
+    ("trust", table.trust, _nothing, 1),
+    ("after", table.after, _nothing, 3),
+    ("start|an older release|a rollback sticks", table.start, _nothing, 1),
+    ("annotations", table.annotations, _nothing, 25),
+    ("approval", table.approval, _nothing, 0),
+    ("approval", preparing._change_since_approval, _nothing, 6),
+    ("soak", table.soak, _nothing, 9),
+    ("soak|pause", world.World.has_stayed_healthy, _yes, 0),
+    ("freeze", frozen, _nothing, 0),
+    ("freeze", running._Run._withdraw_unbegun, _none_of_them, 102),
+    ("window", table.window, _nothing, 6),
+    ("dependsOn", table.depends_on, _nothing, 2),
+    ("pause", running._Run._unproven, _none_of_them, 0),
+    ("no false green|a wave waits|the steps before", batches.Standing.is_done, _yes, 0),
+    ("nothing begins|no order is left", orders._withdrawals, _none_of_them, 0),
+    ("ends on the current release", lagging.targets_behind, _none_of_them, 5),
+]
+
+
+@pytest.mark.parametrize(
+    ("promise", "rule", "broken", "first"), SABOTAGE, ids=[rule.__name__ for _, rule, *_ in SABOTAGE]
+)
+def test_a_rule_that_is_broken_on_purpose_is_caught(promise, rule, broken, first, monkeypatch):
+    # Its code is swapped, not its name: the tables of gates hold the functions themselves.
+    monkeypatch.setattr(rule, "__code__", broken.__code__)
+    with pytest.raises(BrokenPromise, match=promise):
+        for seed in range(first, first + 500):
+            History(seed).run()
