@@ -167,6 +167,22 @@ async def test_a_prepare_is_answered_again_after_a_restart_with_the_same_render(
     assert (again.report, again.changes) == (first.report, first.changes)
 
 
+async def test_helm_tests_that_nobody_asked_for_need_no_image_and_do_not_change_the_render(harness):
+    metadata = {"name": "test-{{ randAlpha 5 | lower }}", "annotations": {"helm.sh/hook": "test-success"}}
+    container = {"name": "test", "image": f"{harness.cluster.registry}/never-built:1"}
+    test = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}}
+    harness.repo.commit(
+        {"Chart.yaml": CHART, "templates/a.yaml": config_map(), "templates/test.yaml": json.dumps(test)}
+    )
+    harness.start()
+    first, second = [(await harness.ask("prepare", version=version)).report for version in "12"]
+    assert (first.phase, first.preparation.images) == ("prepared", [])
+    assert first.preparation.render == second.preparation.render
+
+    harness.repo.commit({"templates/a.yaml": None})
+    assert "only test hooks" in str((await harness.ask("prepare", version="3")).report.problems)
+
+
 async def test_a_crash_is_named_and_a_rollback_needs_neither_git_nor_the_build_registry(harness):
     recipe = {"steps": [{"use": "deploy"}, {"use": "job", "with": {"image": harness.image("check")}}]}
     harness.repo.commit({"web.yaml": deployment(harness.image("1"))})

@@ -5,7 +5,9 @@ from contextlib import AsyncExitStack
 from towpath.agent.site import Outcome
 from towpath.agent.steps.interface import Bench, Draft, ReadyStep, Run, StepKind
 from towpath.kube.delivery import Bundle
+from towpath.kube.hook_annotations import hook_of
 from towpath.model.errors import InputError
+from towpath.model.manifest import Manifest
 from towpath.model.release import source_pin
 from towpath.model.source import HelmOptions
 from towpath.model.steps import DeployParams, Step
@@ -41,9 +43,10 @@ class Deploy(StepKind):
                 mirrors=bench.mirrors,
             )
             rendered = await render(request, bench.settings.render, bench.settings.cache_folder / "render")
+        skips_tests = request.live is not None and not helm.test
         bundle = Bundle(
             step=step.title,
-            manifests=rendered.manifests,
+            manifests=_without_tests(rendered.manifests) if skips_tests else rendered.manifests,
             commit=bench.pins.get(source_pin(name), ""),
             force_namespace=sources[name].force_namespace,
             helm_release=helm_release,
@@ -60,6 +63,14 @@ class Deploy(StepKind):
 
     async def run(self, step: ReadyStep, run: Run) -> Outcome:
         return await run.deploy(None)
+
+
+def _without_tests(manifests: list[Manifest]) -> list[Manifest]:
+    """Their images would have to be imported, and their random names would change every render's hash."""
+    rest = [one for one in manifests if not ((hook := hook_of(one.object)) and hook.events == {"test"})]
+    if not rest:
+        raise InputError("the chart has only test hooks; set the source's `helm.test` to run them")
+    return rest
 
 
 KIND = Deploy()
