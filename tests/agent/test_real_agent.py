@@ -201,6 +201,8 @@ async def test_a_crash_is_named_and_a_rollback_needs_neither_git_nor_the_build_r
     back = (await harness.ask("apply", version="1", recipe=recipe, rollback=True)).report
     assert (back.phase, back.holds.render) == ("succeeded", good.holds.render)
     assert [step.name for step in back.steps] == ["deploy"]
+    assert "will be created" in str(good.preparation.notes)
+    assert back.preparation.notes == []
     assert harness.running_image() == good_image
     assert harness.live("configmap", "settings") is None
 

@@ -41,9 +41,11 @@ class Courier:
         delivery = delivery.model_copy(update={"version": order.release.version})
         memo = Memo.model_validate(delivery.memo)
         lasting = {bundle.step for bundle in delivery.bundles if bundle.observed}
+        # A stored render's notes describe the target as it was when that release first came.
+        planned = [] if order.rollback else memo.preparation.notes
         installation = Installation(
             version=order.release.version,
-            preparation=memo.preparation.model_copy(update={"notes": memo.preparation.notes + notes}),
+            preparation=memo.preparation.model_copy(update={"notes": planned + notes}),
             drift=recipe.drift,
             ignore_fields=recipe.ignore_fields,
             health_rules=recipe.health_rules,
