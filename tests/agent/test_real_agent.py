@@ -207,6 +207,26 @@ async def test_a_crash_is_named_and_a_rollback_needs_neither_git_nor_the_build_r
     assert harness.live("configmap", "settings") is None
 
 
+async def test_a_failed_job_outlasts_the_rollback_and_goes_with_the_next_release(harness):
+    def checked(tag, behaviour=None):
+        return {
+            "steps": [{"use": "deploy"}, {"use": "job", "with": {"image": harness.image(tag, behaviour)}}]
+        }
+
+    def failures():
+        return [job["status"].get("failed", 0) for job in harness.cluster.list("jobs", harness.namespace)]
+
+    good = checked("good")
+    harness.repo.commit({"a.yaml": config_map()})
+    harness.start()
+    await harness.promote(version="1", recipe=good)
+    await harness.promote(version="2", recipe=checked("bad", "crash"))
+    back = await harness.ask("apply", version="1", recipe=good, rollback=True)
+    assert (back.report.phase, failures()) == ("succeeded", [1])
+    await harness.promote(version="3", recipe=good)
+    assert failures() == [0]
+
+
 async def test_a_rollback_to_what_is_not_stored_says_so_and_a_remove_leaves_nothing(harness):
     harness.repo.commit({"a.yaml": config_map(v="1")})
     recipe = {"before": [{"use": "job", "with": {"image": harness.image()}}]}

@@ -171,12 +171,24 @@ class Rollout:
 
     async def _finish(self) -> None:
         await self._begin()
-        await self._prune(lambda entry: entry.dropped)
+        evidence = await self._failed_runs() if self._rollback else set()
+        await self._prune(lambda entry: entry.dropped and entry.key not in evidence)
         steps = {bundle.step for bundle in self._delivery.bundles}
         self._ledger.inventory.installed = [
             step for step in self._ledger.inventory.installed if step in steps
         ]
         await self._ledger.succeed()
+
+    async def _failed_runs(self) -> set[ObjectKey]:
+        """Their logs say why there is a rollback, which may follow them within a second."""
+        judge, failed = Judge(self._policy.health_rules).judge, set()
+        for entry in self._ledger.entries.values():
+            if entry.dropped and not entry.observed:
+                resource = await self._site.discovery.find_in_any_version(entry.api_version, entry.kind)
+                live = resource and await self._site.client.get(resource.path(entry.namespace, entry.name))
+                if live and judge(live).state == "failed":
+                    failed.add(entry.key)
+        return failed
 
     async def _uninstall(self) -> None:
         ledger = await Ledger.load(self._site)
