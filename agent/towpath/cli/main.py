@@ -18,6 +18,8 @@ _MODULES = {
     "viewing": "status watch history",
     "explaining": "why diff",
     "trace": "trace",
+    "report": "report",
+    "journal": "journal",
     "configuring": "configure validate",
     "render": "render",
     "health": "health",

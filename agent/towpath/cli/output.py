@@ -1,11 +1,10 @@
 """Data goes to stdout and the rest to stderr. Users' text is printed as text."""
 
 import json
-import re
 import sys
 from enum import IntEnum
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from towpath.model.plain_text import harmless as harmless
 
 
 class ExitCode(IntEnum):
@@ -13,11 +12,6 @@ class ExitCode(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     WAITING = 3
-
-
-def harmless(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def show(text: str) -> None:

@@ -87,7 +87,7 @@ async def entries_from(
     installation: BusInstallation, starts: Offsets, keys: Collection[str] = ()
 ) -> AsyncGenerator[PlacedEntry]:
     """From the middle of the journal, so signatures are checked and links are not."""
-    async with aclosing(_records(installation, starts, keys)) as records:
+    async with aclosing(journal_records(installation, starts, keys)) as records:
         async for record, believing in records:
             try:
                 event = believing.open(record, FACTS)
@@ -100,13 +100,13 @@ async def entries_from(
 async def _whole_chains(installation: BusInstallation, keys: Collection[str]) -> AsyncGenerator[Event[Fact]]:
     numbers = {installation.partition_of(key) for key in keys} or range(installation.partitions)
     ledgers = {Partition(topics.JOURNAL, number): Ledger() for number in numbers}
-    async with aclosing(_records(installation, dict.fromkeys(ledgers, 0), keys)) as records:
+    async with aclosing(journal_records(installation, dict.fromkeys(ledgers, 0), keys)) as records:
         async for record, believing in records:
             if event := next_in_chain(believing, ledgers[record.partition], record):
                 yield event
 
 
-async def _records(
+async def journal_records(
     installation: BusInstallation, starts: Offsets, keys: Collection[str]
 ) -> AsyncGenerator[tuple[Record, BusInstallation]]:
     """Each with whom to believe about it: a former key counts as far as a checkpoint vouches for it."""

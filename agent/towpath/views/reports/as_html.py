@@ -44,7 +44,9 @@ def as_html(page: Page) -> str:
 <header>
 <p class="kind">{_text(page.title)}</p>
 <h1>{_text(page.subject)}</h1>
-<div class="verdict {page.badge.verdict}"><strong>{_text(page.badge.text)}</strong>{_text(page.conclusion)}</div>
+<div class="verdict {page.badge.verdict}">
+<strong>{_text(page.badge.text)}</strong>{_text(page.conclusion)}
+</div>
 <nav aria-label="Contents"><ol>{contents}</ol></nav>
 </header>
 <main>
@@ -71,7 +73,9 @@ def _block(block: Block) -> str:
         case Paragraph():
             return f"<p>{_cell(block.content)}</p>"
         case Fields():
-            rows = "".join(f"<dt>{_text(label)}</dt><dd>{_cell(value)}</dd>\n" for label, value in block.filled)
+            rows = "".join(
+                f"<dt>{_text(label)}</dt><dd>{_cell(value)}</dd>\n" for label, value in block.filled
+            )
             return rows and f"<dl>\n{rows}</dl>"
         case Table():
             return _table(block) if block.rows else block.if_empty and f"<p>{_text(block.if_empty)}</p>"
@@ -83,7 +87,8 @@ def _table(table: Table) -> str:
         f'<th scope="col" style="width:{share}%">{_text(name)}</th>' for name, share in table.columns.items()
     )
     rows = "".join(f"<tr>{''.join(f'<td>{_cell(cell)}</td>' for cell in row)}</tr>\n" for row in table.rows)
-    return f'<div class="table"><table>{caption}<thead><tr>{head}</tr></thead><tbody>\n{rows}</tbody></table></div>'
+    whole = f"<table>{caption}<thead><tr>{head}</tr></thead><tbody>\n{rows}</tbody></table>"
+    return f'<div class="table">{whole}</div>'
 
 
 def _cell(cell: Cell) -> str:

@@ -53,7 +53,11 @@ def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
             case Table() if block.rows:
                 if block.caption:
                     yield f"**{_text(block.caption)}**"
-                rows = [map(_text, block.columns), ["---"] * len(block.columns), *(map(_cell, row) for row in block.rows)]
+                rows = [
+                    map(_text, block.columns),
+                    ["---"] * len(block.columns),
+                    *(map(_cell, row) for row in block.rows),
+                ]
                 yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
             case Table() if block.if_empty:
                 yield _text(block.if_empty)

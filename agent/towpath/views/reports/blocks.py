@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from towpath.views.reports.documents import Verdict
 
-SIGNS: dict[Verdict, str] = {"passed": "✓", "failed": "✗", "rolled-back": "↩", "unproven": "?", "overridden": "!"}
+SIGNS: dict[Verdict, str] = {
+    "passed": "✓",
+    "failed": "✗",
+    "rolled-back": "↩",
+    "unproven": "?",
+    "overridden": "!",
+}
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,9 @@ def expectation(step: Step, recipe: Recipe) -> str:
         text = f" and the text {params['contains']}" if "contains" in params else ""
         return f"{params.get('url')} answers with {params.get('status', '2xx')}{text}"
     if step.use == "prometheus":
-        bounds = [f"at {word} {params[key]}" for key, word in (("min", "least"), ("max", "most")) if key in params]
+        bounds = [
+            f"at {word} {params[key]}" for key, word in (("min", "least"), ("max", "most")) if key in params
+        ]
         return f"{params.get('query')} is {' and '.join(bounds) or 'answered'}"
     return "the Job completes" if step.use == "job" else "the step succeeds"
 
@@ -50,7 +52,9 @@ def check_preparation(run: Run | None, target: str) -> Check:
         return Check(name=name, expected=expected, actual=actual, verdict="unproven")
     report = sent.report
     if report.phase == "prepared" and report.preparation:
-        return _check(name, expected, f"prepared, with {counted(len(sent.changes), 'object')}", "passed", sent)
+        return _check(
+            name, expected, f"prepared, with {counted(len(sent.changes), 'object')}", "passed", sent
+        )
     verdict: Verdict = "failed" if report.phase == "failed" else "unproven"
     return _check(name, expected, _last_word(sent), verdict, sent, report.problems)
 
@@ -106,7 +110,11 @@ def _check_lock(run: Run, sent: Sent, release: ReleaseState) -> Check:
         return _check(name, expected, "not reported", "unproven", sent)
     locked = release.pins
     wrong = [f"{key} is {value}" for key, value in used.pins.items() if locked.get(key) != value]
-    wrong += [f"{use.name} runs as {use.runs_as}" for use in used.images if not use.runs_as.endswith(f"@{use.digest}")]
+    wrong += [
+        f"{use.name} runs as {use.runs_as}"
+        for use in used.images
+        if not use.runs_as.endswith(f"@{use.digest}")
+    ]
     if wrong:
         return _check(name, expected, "; ".join(wrong), "failed", sent)
     return _check(name, expected, f"{len(used.pins)} of {len(used.pins)} match", "passed", sent)
@@ -141,7 +149,9 @@ def _check_health(run: Run, sent: Sent | None) -> Check:
         return _check(name, expected, _last_word(sent), "failed", sent, report.problems)
     if run.ended is None:
         return _check(name, expected, "healthy so far", "unproven", sent)
-    unjudged = f", but {counted(len(report.unchecked), 'object')} could not be judged" if report.unchecked else ""
+    unjudged = (
+        f", but {counted(len(report.unchecked), 'object')} could not be judged" if report.unchecked else ""
+    )
     return _check(name, expected, f"healthy{unjudged}", "passed", sent)
 
 
@@ -150,7 +160,9 @@ def _failure_beyond(checks: list[Check], sent: Sent) -> Check | None:
     name, expected = "completion", "the order succeeds by its deadline"
     if sent.expired:
         actual = "no result came in time" + (f"; later: {sent.phase}" if sent.report else "")
-        return Check(name=name, expected=expected, actual=actual, verdict="failed", entry=position(sent.expired))
+        return Check(
+            name=name, expected=expected, actual=actual, verdict="failed", entry=position(sent.expired)
+        )
     if sent.report and sent.phase == "failed" and all(one.verdict != "failed" for one in checks):
         return _check(name, expected, _last_word(sent), "failed", sent, sent.report.problems)
     return None

@@ -37,11 +37,17 @@ def deviations_from_plan(dossier: Dossier, runs: Iterable[Run]) -> list[Remark]:
 
 
 def deviations_in_result(dossier: Dossier) -> list[Remark]:
-    remarks = [remark_of(told) for told in dossier.happenings if told.event in (*_BEFORE_THE_START, *_AFTERWARDS)]
+    remarks = [
+        remark_of(told) for told in dossier.happenings if told.event in (*_BEFORE_THE_START, *_AFTERWARDS)
+    ]
     tried: set[tuple[str, str]] = set()
     for run in dossier.runs.values():
         if run.rollout.moves_forward:
-            remarks += [*_from_notes(run), *_from_preparing(run, with_notes=False), *_from_applying(run, tried)]
+            remarks += [
+                *_from_notes(run),
+                *_from_preparing(run, with_notes=False),
+                *_from_applying(run, tried),
+            ]
     return sorted(remarks, key=lambda one: one.entry)
 
 

@@ -1,4 +1,4 @@
-"""What a plan and a report hold. `-o json` prints exactly this. An `entry` is a position in the app's chain."""
+"""What plans and reports hold, as `-o json` prints it. An `entry` is a position in the app's chain."""
 
 from collections.abc import Iterable
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Replays an app's chain and keeps all that concerns one release. The state alone forgets earlier attempts."""
+"""Replays an app's chain and keeps all that concerns one release. The state forgets earlier attempts."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from functools import reduce
 from towpath.model import facts
 from towpath.model.event import Event
 from towpath.model.promotion import Action, Stage, promotion_id
-from towpath.model.rollout import Rollout
+from towpath.model.rollout import Rollout, has_begun
 from towpath.model.state import AppState, ReleaseState, Visit
 from towpath.model.status import Change, Report
 from towpath.rules.configuration import Configuration
@@ -43,7 +43,7 @@ class Sent:
 
     @property
     def has_begun(self) -> bool:
-        return self.phase in ("applying", "succeeded", "failed")
+        return self.report is not None and has_begun(self.report)
 
 
 @dataclass
@@ -140,7 +140,9 @@ class Dossier:
     def _undoes(self, fact: facts.RolloutOpened) -> bool:
         targets = self.state.environment(fact.environment).targets
         there = [targets[name] for name in fact.returns if name in targets]
-        return fact.kind != "restore" and any(one.holds and one.holds.version == self.version for one in there)
+        return fact.kind != "restore" and any(
+            one.holds and one.holds.version == self.version for one in there
+        )
 
     def _take_progress(self, run: Run, entry: Entry) -> None:
         match fact := entry.data:

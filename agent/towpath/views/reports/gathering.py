@@ -18,11 +18,15 @@ def expected_targets(dossier: Dossier, name: str, revision: int) -> list[Target]
     environment = configuration.environments(dossier.state.app).get(name)
     named = targets_of(configuration, dossier.state.app, environment) if environment else []
     runs = [run for run in dossier.runs_in(name) if run.rollout.moves_forward]
-    tried = (leg.target for run in runs if run.started or run is runs[-1] for leg in run.rollout.legs.values())
+    tried = (
+        leg.target for run in runs if run.started or run is runs[-1] for leg in run.rollout.legs.values()
+    )
     return list({target.name: target for target in (*named, *tried)}.values())
 
 
-def contents_of(recipe: Recipe | None, target: Target, prepare: Sent | None, listing: Sent | None) -> Contents:
+def contents_of(
+    recipe: Recipe | None, target: Target, prepare: Sent | None, listing: Sent | None
+) -> Contents:
     """`listing` is the order whose objects are shown."""
     preparation = preparation_of(prepare)
     return Contents(
@@ -41,20 +45,30 @@ def components_of(dossier: Dossier) -> Iterator[Component]:
 
     def pinned(key: str) -> dict[str, str]:
         entry = lock.get(key)
-        return {"pinned": entry.value, "resolved_by": "the request" if entry.by == BY_REQUEST else entry.by} if entry else {}
+        return (
+            {"pinned": entry.value, "resolved_by": "the request" if entry.by == BY_REQUEST else entry.by}
+            if entry
+            else {}
+        )
 
     for name, source in release.sources.items():
         location = source.repo + ("" if source.path == "." else f" ({source.path})")
         yield Component(kind="source", name=name, location=location, **pinned(source_pin(name)))
     uses = {(use.name, use.reference): use.digest for one in prepared for use in one.images}
     for (name, reference), digest in uses.items():
-        yield Component(kind="image", name=name, location=reference, **{"pinned": digest} | pinned(f"image:{reference}"))
+        yield Component(
+            kind="image", name=name, location=reference, **{"pinned": digest} | pinned(f"image:{reference}")
+        )
     # Until a target has prepared, the request's choices are all that is known.
     for choice in () if prepared else release.images:
-        yield Component(kind="image", name=choice.name, location=choice.reference, **pinned(f"image:{choice.reference}"))
+        yield Component(
+            kind="image", name=choice.name, location=choice.reference, **pinned(f"image:{choice.reference}")
+        )
     for key in dict.fromkeys(key for one in prepared for key in one.pins if key.startswith("chart:")):
         location = key.removeprefix("chart:")
-        yield Component(kind="chart", name=location.rpartition("/")[2].partition(":")[0], location=location, **pinned(key))
+        yield Component(
+            kind="chart", name=location.rpartition("/")[2].partition(":")[0], location=location, **pinned(key)
+        )
 
 
 def approvals_of(dossier: Dossier) -> list[Approval]:
@@ -72,7 +86,11 @@ def approvals_of(dossier: Dossier) -> list[Approval]:
                 )
             )
         elif isinstance(fact, facts.ApprovalsVoided):
-            starts = [position(run.started) for run in dossier.runs_in(fact.environment) if run.started and run.rollout.kind == "release"]
+            starts = [
+                position(run.started)
+                for run in dossier.runs_in(fact.environment)
+                if run.started and run.rollout.kind == "release"
+            ]
             # One that a rollout started on had done its work.
             spent = max((start for start in starts if start < position(entry)), default=0)
             approvals = [

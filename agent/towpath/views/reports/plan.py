@@ -67,7 +67,9 @@ def _planning(dossier: Dossier, environment: str, target: str) -> Run | None:
 
 def _target(dossier: Dossier, environment: str, target: Target, default: Definition | None) -> PlannedTarget:
     run = _planning(dossier, environment, target.name)
-    definition, prepare = (run.rollout.definition, run.last(target.name, "prepare")) if run else (default, None)
+    definition, prepare = (
+        (run.rollout.definition, run.last(target.name, "prepare")) if run else (default, None)
+    )
     there = dossier.state.environment(environment).targets.get(target.name)
     back = run.rollout.legs[target.name].returns_to if run and run.started else there.good if there else None
     waves = enumerate(run.rollout.waves if run else (), 1)
@@ -85,7 +87,9 @@ def _instructions(recipe: Recipe) -> Iterator[Instruction]:
     for stage in STAGES:
         for step in steps_of(recipe, stage):
             expected = expectation(step, recipe)
-            yield Instruction(stage=stage, name=step.title, use=step.use, params=step.params, expected=expected)
+            yield Instruction(
+                stage=stage, name=step.title, use=step.use, params=step.params, expected=expected
+            )
 
 
 def _conclusion(dossier: Dossier, environments: list[PlannedEnvironment]) -> str:

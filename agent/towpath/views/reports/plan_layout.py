@@ -12,7 +12,8 @@ _WHEN = {"before": "once, before", "target": "at every target", "after": "once, 
 def lay_out_plan(plan: Plan) -> Page:
     environments = plan.environments
     prerequisites = [
-        sections.checks_table(one.prerequisites, one.name, passed="Met", unproven="Pending") for one in environments
+        sections.checks_table(one.prerequisites, one.name, passed="Met", unproven="Pending")
+        for one in environments
     ]
     return sections.page(
         plan,
@@ -48,7 +49,13 @@ def _locations(plan: Plan) -> Table:
         for one in plan.environments
         for target in one.targets
     ]
-    columns = {"Environment": 16, "Cluster/namespace": 24, "Render, import and dry run": 37, "State": 16, "Entry": 7}
+    columns = {
+        "Environment": 16,
+        "Cluster/namespace": 24,
+        "Render, import and dry run": 37,
+        "State": 16,
+        "Entry": 7,
+    }
     return Table(columns, rows, if_empty="There is no target.")
 
 
@@ -62,7 +69,9 @@ def _instructions(environment: PlannedEnvironment) -> Section:
         ]
         for one in environment.instructions
     ]
-    steps = Table({"Step": 16, "Runs": 16, "Parameters": 33, "Expected result": 35}, rows, if_empty="None is defined.")
+    steps = Table(
+        {"Step": 16, "Runs": 16, "Parameters": 33, "Expected result": 35}, rows, if_empty="None is defined."
+    )
     return Section(environment.name, [*([_policy(environment.policy)] if environment.policy else []), steps])
 
 
@@ -70,7 +79,10 @@ def _policy(policy: RolloutPolicy) -> Fields:
     waves = f"{', '.join(policy.waves)}, then any that are left" if policy.waves else "all targets at once"
     return Fields(
         [
-            ("Waves", waves + (f", {format_duration(policy.pause)} apart" if policy.pause and policy.waves else "")),
+            (
+                "Waves",
+                waves + (f", {format_duration(policy.pause)} apart" if policy.pause and policy.waves else ""),
+            ),
             ("Must be healthy", f"{policy.quorum} of the targets"),
             ("Time allowed", f"{format_duration(policy.timeout)} for each wave"),
         ]
@@ -95,7 +107,10 @@ def _way_back(plan: Plan, environment: PlannedEnvironment) -> Section:
     is_automatic = environment.policy is not None and environment.policy.on_failure == "rollback"
     verb = "rollback" if any(by_version) else "remove"
     rows: list[tuple[str, Cell]] = [
-        ("If it fails", "the targets that it touched are rolled back" if is_automatic else "it halts where it is"),
+        (
+            "If it fails",
+            "the targets that it touched are rolled back" if is_automatic else "it halts where it is",
+        ),
         (
             "Last good release",
             [f"{version or 'none recorded'} on {', '.join(names)}" for version, names in by_version.items()],

@@ -30,7 +30,9 @@ def check_prerequisites(dossier: Dossier, name: str, run: Run | None, revision: 
     environment = configuration.environments(dossier.state.app).get(name)
     if environment is None:
         return []
-    entry = Entry(dossier.state, dossier.release, environment, World(dossier.release.release.at, configuration))
+    entry = Entry(
+        dossier.state, dossier.release, environment, World(dossier.release.release.at, configuration)
+    )
     gates = _gates(entry, run, run.visits if run and run.started else dossier.release.visits)
     is_catch_up = run is not None and run.rollout.kind == "catch-up"
     return [_judged(gate, run) for gate in gates if not is_catch_up or gate.name in _AT_CATCH_UP]
@@ -78,7 +80,10 @@ def _gates(entry: Entry, run: Run | None, visits: dict[str, Visit]) -> Iterator[
     if environment.windows:
         yield _Gate("window", "; ".join(map(_window_in_words, environment.windows)))
     if environment.depends_on:
-        yield _Gate("dependsOn", ", ".join(f"{one.app} {one.version}" for one in environment.depends_on) + " is current")
+        yield _Gate(
+            "dependsOn",
+            ", ".join(f"{one.app} {one.version}" for one in environment.depends_on) + " is current",
+        )
     yield _Gate("freeze", "no freeze is in force")
 
 

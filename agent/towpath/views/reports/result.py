@@ -109,7 +109,10 @@ def _target(dossier: Dossier, environment: str, target: Target) -> InstalledTarg
     attempt, undoing = attempts[run.rollout.id], _undoing(dossier, runs, run, name)
     verdict = worst([attempt.verdict, "rolled-back"]) if undoing else attempt.verdict
     contents = contents_of(
-        run.rollout.definition.recipe, run.rollout.legs[name].target, run.last(name, "prepare"), run.last(name, "apply")
+        run.rollout.definition.recipe,
+        run.rollout.legs[name].target,
+        run.last(name, "prepare"),
+        run.last(name, "apply"),
     )
     summary = _summary(run, attempt, name) + (f"; {undoing}" if undoing else "")
     found = {"verdict": verdict, "summary": summary, "decided_by": attempt.rollout, "contents": contents}
@@ -140,7 +143,10 @@ def _undoing(dossier: Dossier, runs: list[Run], undone: Run, target: str) -> str
         and undone.started
         and position(run.opened) > position(undone.started)
     ]
-    if not later or (version := later[-1].rollout.version_at(later[-1].rollout.legs[target])) == dossier.version:
+    if (
+        not later
+        or (version := later[-1].rollout.version_at(later[-1].rollout.legs[target])) == dossier.version
+    ):
         return ""
     sent = later[-1].last(target, "apply")
     if sent and sent.phase == "succeeded":

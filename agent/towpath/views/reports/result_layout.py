@@ -19,7 +19,10 @@ def lay_out_result(result: Result) -> Page:
             sections.components(result),
             Section("The plan that was followed", [_rollouts(one) for one in environments]),
             sections.approvals(result),
-            Section("Installation and checks", [_target(one, each) for one in environments for each in one.targets]),
+            Section(
+                "Installation and checks",
+                [_target(one, each) for one in environments for each in one.targets],
+            ),
             sections.remarks("Course of events", result.events),
             Section("Conclusion", [Paragraph(result.conclusion), _conclusions(result)], verdict),
             sections.evidence(result),
@@ -51,13 +54,19 @@ def _rollouts(environment: InstalledEnvironment) -> Section:
     columns = {"Rollout": 28, "Plan fixed in": 14, "Started (UTC)": 14, "Ended (UTC)": 14, "Outcome": 30}
     blocks: list[Block] = [Table(columns, rows, if_empty="The release has not entered this environment.")]
     for one in environment.rollouts:
-        blocks.append(sections.checks_table(one.prerequisites, f"Prerequisites of rollout {one.rollout}", passed="Met"))
+        blocks.append(
+            sections.checks_table(one.prerequisites, f"Prerequisites of rollout {one.rollout}", passed="Met")
+        )
         blocks.append(sections.checks_table(one.checks, f"Steps that rollout {one.rollout} runs once"))
     return Section(environment.name, blocks)
 
 
 def _title(rollout: RolloutRecord) -> str:
-    titles = {"rollback": f"rollback to {rollout.version}", "restore": "rollback on failure", "remove": "removal"}
+    titles = {
+        "rollback": f"rollback to {rollout.version}",
+        "restore": "rollback on failure",
+        "remove": "removal",
+    }
     return titles.get(rollout.kind, rollout.kind)
 
 
@@ -65,14 +74,21 @@ def _target(environment: InstalledEnvironment, target: InstalledTarget) -> Secti
     checks = [
         sections.checks_table(
             one.checks,
-            f"Checks in rollout {one.rollout}" + ("" if one.rollout == target.decided_by else ", not decisive"),
+            f"Checks in rollout {one.rollout}"
+            + ("" if one.rollout == target.decided_by else ", not decisive"),
         )
         for one in target.attempts
     ]
-    blocks = [Paragraph(target.summary), *checks, *sections.contents(target.contents, target.labels, "Objects")]
+    blocks = [
+        Paragraph(target.summary),
+        *checks,
+        *sections.contents(target.contents, target.labels, "Objects"),
+    ]
     return Section(f"{environment.name} · {target.target}", blocks, sections.badge(target.verdict))
 
 
 def _conclusions(result: Result) -> Table:
-    rows: list[list[Cell]] = [[one.name, one.summary, sections.badge(one.verdict)] for one in result.environments]
+    rows: list[list[Cell]] = [
+        [one.name, one.summary, sections.badge(one.verdict)] for one in result.environments
+    ]
     return Table({"Environment": 16, "Result": 68, "Verdict": 16}, rows)

@@ -7,7 +7,19 @@ from typing import Any
 
 from towpath.model.rollout import Signature
 from towpath.rules.world import moment
-from towpath.views.reports.blocks import Aside, Badge, Block, Cell, Code, Fields, Page, Paragraph, Section, Span, Table
+from towpath.views.reports.blocks import (
+    Aside,
+    Badge,
+    Block,
+    Cell,
+    Code,
+    Fields,
+    Page,
+    Paragraph,
+    Section,
+    Span,
+    Table,
+)
 from towpath.views.reports.documents import Check, Contents, Plan, Remark, Result, Verdict
 
 _WORDS: dict[Verdict, str] = {
@@ -41,7 +53,9 @@ def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
         if isinstance(value, dict) and value:
             yield from pairs(value, f"{prefix}{name}.")
         else:
-            yield Code(f"{prefix}{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+            yield Code(
+                f"{prefix}{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            )
 
 
 def page(document: Plan | Result, verdict: Badge, sections: list[Section]) -> Page:
@@ -83,12 +97,20 @@ def components(document: Plan | Result) -> Section:
         ]
         for one in document.components
     ]
-    return Section("Components", [Table({"Name": 15, "From": 34, "Commit or digest": 38, "Locked by": 13}, rows)])
+    return Section(
+        "Components", [Table({"Name": 15, "From": 34, "Commit or digest": 38, "Locked by": 13}, rows)]
+    )
 
 
 def checks_table(checks: list[Check], caption: str, **words: str) -> Table:
     rows: list[list[Cell]] = [
-        [one.name, one.expected, [one.actual, *map(Aside, one.details)], badge(one.verdict, **words), cited(one.entry)]
+        [
+            one.name,
+            one.expected,
+            [one.actual, *map(Aside, one.details)],
+            badge(one.verdict, **words),
+            cited(one.entry),
+        ]
         for one in checks
     ]
     return Table({"Check": 16, "Expected": 29, "Actual": 32, "Verdict": 16, "Entry": 7}, rows, caption)
@@ -102,7 +124,11 @@ def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -
         ("Parameters", list(pairs(given.values))),
     ]
     images: list[list[Cell]] = [
-        [use.name, [Code(use.reference.partition("@")[0]), Code(use.digest)], list(map(Code, use.runs_as.split("@")))]
+        [
+            use.name,
+            [Code(use.reference.partition("@")[0]), Code(use.digest)],
+            list(map(Code, use.runs_as.split("@"))),
+        ]
         for use in given.images
     ]
     objects: list[list[Cell]] = [
@@ -158,8 +184,9 @@ def remarks(title: str, found: list[Remark]) -> Section:
 
 def evidence(document: Plan | Result) -> Section:
     end, release = document.journal, document.release
+    kind = "plan" if isinstance(document, Plan) else "result"
     command = [
-        f"towpath report {'plan' if isinstance(document, Plan) else 'result'} {release.app} {release.version}",
+        f"towpath report {kind} {release.app} {release.version}",
         *(f"--env {one.name}" for one in document.environments),
         f"--until {end.position} --revision {end.revision}",
     ]
@@ -170,5 +197,5 @@ def evidence(document: Plan | Result) -> Section:
         ("Configuration", f"revision {end.revision}"),
         ("To reproduce", Code(" ".join(command))),
     ]
-    note = "Each # is an entry in the application's signed chain. The last entry's hash covers all before it."
+    note = "Each # is an entry in the app's signed chain. The last entry's hash covers all before it."
     return Section("Evidence", [Paragraph(note), Fields(rows)])

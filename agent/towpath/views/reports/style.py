@@ -27,13 +27,13 @@ h2 .badge, h3 .badge { margin-left: auto; }
 h2 .badge { font-size: .7em; }
 .number { color: var(--accent); }
 nav ol { columns: 3; margin: 1.4em 0 0; padding: 0; list-style-position: inside; color: var(--soft); }
-footer { margin-top: 3em; padding-top: .8em; border-top: 1px solid var(--line); color: var(--soft); font-size: .85em; }
+footer { margin-top: 3em; color: var(--soft); font-size: .85em; }
 
 .passed { --tone: #17633a; --tint: #e5f4ea; }
 .failed { --tone: #a51d1d; --tint: #fdeaea; }
 .rolled-back, .overridden { --tone: #844a00; --tint: #fff2dc; }
 .unproven { --tone: #4a4f7c; --tint: #ececf7; }
-.verdict { padding: .9em 1.2em; border-left: 5px solid var(--tone); border-radius: 3px; background: var(--tint); }
+.verdict { padding: .9em 1.2em; border-left: 5px solid var(--tone); background: var(--tint); }
 .verdict strong { display: block; color: var(--tone); font-size: 1.35em; }
 .badge {
   display: inline-block; padding: .05em .6em; border: 1px solid var(--tone); border-radius: 1em;
@@ -47,7 +47,7 @@ dd { margin: 0; }
 table { width: 100%; border-collapse: collapse; table-layout: fixed; font-size: .95em; }
 caption { padding: .3em .63em; font-weight: 600; text-align: left; break-after: avoid; }
 th, td { padding: .42em .63em; border-bottom: 1px solid var(--line); text-align: left; vertical-align: top; }
-th { padding-inline: .75em 0; background: var(--wash); color: var(--soft); font-size: .84em; font-weight: 600; }
+th { padding-inline: .75em 0; background: var(--wash); color: var(--soft); font-size: .84em; }
 tr, dl { break-inside: avoid; }
 tr:has(.failed) td { background: #fff8f8; }
 

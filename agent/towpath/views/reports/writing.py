@@ -26,7 +26,7 @@ def compile_document(
     system: list[Entry],
     revision: int | None = None,
 ) -> Plan | Result:
-    """`chain` is the app's from its first entry, and `system` that of `_system`. By default the latest revision counts."""
+    """`chain` and `system` are the chains of the app and of `_system`, each from its first entry."""
     last = chain[-1]
     revising = [one.revision or 0 for one in system if not isinstance(one.data, RequestAnswered)]
     latest = max([last.revision or 0, *(before + 1 for before in revising)])
