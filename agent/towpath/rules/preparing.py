@@ -63,6 +63,9 @@ def _change_since_approval(entry: Entry, rollout: Rollout) -> str | None:
     approved = entry.visit.approved
     if not entry.visit.approvals:
         return None
+    known = {*entry.world.admins, *entry.world.configuration.identities}
+    if revoked := [given.by for given in entry.visit.approvals if given.by not in known]:
+        return f"the identity of {listing(revoked)} was deleted"
     if approved.keys() != rollout.legs.keys():
         return f"the targets changed: {listing(sorted(approved.keys() ^ rollout.legs.keys()))}"
     changed = [

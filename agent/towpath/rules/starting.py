@@ -128,18 +128,19 @@ def _superseded_by(state: AppState, winner: Candidate) -> list[Fact]:
 
 def _started(candidate: Candidate) -> RolloutStarted:
     rollout, names = candidate.rollout, [leg.target.name for leg in candidate.usable]
-    reached = sorted(
-        {
-            0,
-            len(names),
-            *(min(count_of(one, len(names)), len(names)) for one in rollout.definition.policy.waves),
-        }
-    )
     left_out = sorted(rollout.legs.keys() - names)
+    unaided = replace(candidate.entry, may_override=False)
     return RolloutStarted.of(
         rollout,
         epoch=candidate.entry.world.configuration.epoch,
-        waves=[names[begin:end] for begin, end in pairwise(reached)],
-        overridden=[wait.gate for wait in shut_before_start(replace(candidate.entry, may_override=False))],
+        waves=_waves(names, rollout.definition.policy.waves),
+        overridden=[wait.gate for wait in shut_before_start(unaided)],
         notes=[f"{listing(left_out)} could not take part, and will catch up"] if left_out else [],
     )
+
+
+def _waves(targets: list[str], amounts: list[str]) -> list[list[str]]:
+    """An amount that would add no target makes no wave."""
+    total = len(targets)
+    reached = sorted({0, total, *(min(count_of(amount, total), total) for amount in amounts)})
+    return [targets[begin:end] for begin, end in pairwise(reached)]

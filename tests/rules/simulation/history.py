@@ -4,14 +4,13 @@ from datetime import timedelta
 from random import Random
 from unittest import mock
 
-from tests.rules.agents import Agent
 from tests.rules.commands import configure, document, perform
-from tests.rules.fleet import Fleet, through_json
 from tests.rules.simulation import plans
+from tests.rules.simulation.ending import check_all_hold, check_replay, check_settled
 from tests.rules.simulation.model import Model, promise
 from tests.rules.simulation.plans import APP, APPROVERS, CLUSTERS, NEEDED_APP
+from tests.rules.simulation.watching import WatchedFleet
 from tests.rules.transcript import entry_lines
-from towpath.rules.ledger import Ledger
 
 STEPS = 40
 _FAULTS = (
@@ -29,32 +28,10 @@ _FAULTS = (
 _TICK = timedelta(minutes=1)
 
 
-class _WatchedAgent(Agent):
-    """Lets the model see its cluster whenever it could itself."""
-
-    def start(self):
-        super().start()
-        self.is_watching = False
-
-    def work(self):
-        has_reported = super().work()
-        self.is_watching = self.is_up and not self.trouble
-        if self.is_watching:
-            self._fleet.model.look(self)
-        return has_reported
-
-
-class _WatchedFleet(Fleet):
-    def agent(self, cluster):
-        if cluster not in self.agents:
-            self.agents[cluster] = _WatchedAgent(cluster, self)
-        return self.agents[cluster]
-
-
 class History:
     def __init__(self, seed):
         self._random = random = Random(seed)
-        self._fleet = fleet = _WatchedFleet()
+        self._fleet = fleet = WatchedFleet()
         fleet.model = self._model = Model(fleet, plans.random_plans(random))
         fleet.listeners += [self._narrate, self._model.notice]
         self.log = [str(plan) for plan in self._model.plans.values()]
@@ -103,9 +80,9 @@ class History:
             move()
             self._stir()
         self._calm_down()
-        self._check_that_it_has_settled()
+        check_settled(fleet, self._model)
         self._deliver_a_good_release()
-        self._check_replay()
+        check_replay(fleet)
 
     def _do(self, command):
         fleet = self._fleet
@@ -313,27 +290,6 @@ class History:
             self._pass(10 * _TICK, tick=10 * _TICK)
         promise(False, "every rollout ends")
 
-    def _check_that_it_has_settled(self):
-        fleet, model = self._fleet, self._model
-        waiting = fleet.ledger.app(APP).open_rollouts()
-        for rollout in waiting:
-            is_explained = any(wait.needs_person or wait.gate == "after" for wait in rollout.waits)
-            promise(is_explained, "every wait explains itself")
-        for agent in fleet.agents.values():
-            for order in filter(None, dict(agent.topic).values()):
-                is_wanted = any(
-                    (one.version, one.environment) == (order.release.version, order.environment)
-                    for one in waiting
-                )
-                promise(
-                    is_wanted if order.action == "prepare" else order.withdrawn, "no order is left standing"
-                )
-        for name, version in model.current.items():
-            # What a later rollout left stays, and a catch-up gives way to one of the same release.
-            is_contested = any((one.version, one.environment) == (version, name) for one in waiting)
-            if not is_contested:
-                self._check_all_hold(name, version, model.last_run[name].owed)
-
     def _deliver_a_good_release(self):
         version = str(len(self._versions) + 1)
         self._versions.append(version)
@@ -349,21 +305,7 @@ class History:
                     self._ask(f"as {approver} approve {APP} {version} --env {name}")
                 self._fleet.settle()
                 self._pass_until_quiet()
-            self._check_all_hold(name, version)
-
-    def _check_all_hold(self, name, version, among=None):
-        planned = self._model.plans[name].clusters
-        for cluster in planned if among is None else sorted(among & set(planned)):
-            record = self._fleet.agents[cluster].records.get((APP, name, name, "target"))
-            is_there = record and record.complete and record.holds.version == version
-            is_invalid = self._fleet.outside.faults.get((version, cluster)) == "invalid"
-            promise(is_there or is_invalid, f"{cluster}/{name} ends on the current release, {version}")
-
-    def _check_replay(self):
-        replayed = Ledger()
-        for key, fact, at, _ in self._fleet.journal:
-            replayed.apply(key, fact, at)
-        promise(replayed.apps == through_json(self._fleet.ledger).apps, "a replay gives the same state")
+            check_all_hold(self._fleet, self._model, name, version)
 
     def _narrate(self, entry):
         self.log.append(entry)

@@ -1,0 +1,41 @@
+"""What must be true once the faults have stopped."""
+
+from tests.rules.fleet import through_json
+from tests.rules.simulation.model import promise
+from tests.rules.simulation.plans import APP
+from towpath.rules.ledger import Ledger
+
+
+def check_settled(fleet, model):
+    waiting = fleet.ledger.app(APP).open_rollouts()
+    for rollout in waiting:
+        is_explained = any(wait.needs_person or wait.gate == "after" for wait in rollout.waits)
+        promise(is_explained, "every wait explains itself")
+    for agent in fleet.agents.values():
+        for order in filter(None, dict(agent.topic).values()):
+            is_wanted = any(
+                (one.version, one.environment) == (order.release.version, order.environment)
+                for one in waiting
+            )
+            promise(is_wanted if order.action == "prepare" else order.withdrawn, "no order is left standing")
+    for name, version in model.current.items():
+        # What a later rollout left stays, and a catch-up gives way to one of the same release.
+        is_contested = any((one.version, one.environment) == (version, name) for one in waiting)
+        if not is_contested:
+            check_all_hold(fleet, model, name, version, model.last_run[name].owed)
+
+
+def check_all_hold(fleet, model, name, version, among=None):
+    planned = model.plans[name].clusters
+    for cluster in planned if among is None else sorted(among & set(planned)):
+        record = fleet.agents[cluster].records.get((APP, name, name, "target"))
+        is_there = record and record.complete and record.holds.version == version
+        is_invalid = fleet.outside.faults.get((version, cluster)) == "invalid"
+        promise(is_there or is_invalid, f"{cluster}/{name} ends on the current release, {version}")
+
+
+def check_replay(fleet):
+    replayed = Ledger()
+    for key, fact, at, _ in fleet.journal:
+        replayed.apply(key, fact, at)
+    promise(replayed.apps == through_json(fleet.ledger).apps, "a replay gives the same state")
