@@ -57,6 +57,7 @@ PACKAGES = (
     Package("docker-compose", "5.5.1", _named("docker-compose"), optional=True),
     Package("kafka", "4.4.0", _named("kafka-run-class"), origin="maven", optional=True),
     Package("distribution", "3.0.0", _named("registry"), origin="go", optional=True),
+    Package("prometheus", "0.313.7", _named("promtool"), origin="go", optional=True),
 )
 
 PROVIDERS = {program: package for package in PACKAGES for program in package.programs}

@@ -7,6 +7,7 @@ import shutil
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from towpath.model.errors import PermanentError
 from towpath.runtime.programs.catalog import Package
@@ -54,6 +55,24 @@ func main() {
 	}
 }
 """
+
+
+class _GoProgram(NamedTuple):
+    module: str
+    package: str = "."
+    main: str = ""
+    flags: tuple[str, ...] = ()
+
+
+_GO_PROGRAMS = {
+    "registry": _GoProgram("github.com/distribution/distribution/v3", main=_DISTRIBUTION_MAIN),
+    # Checking rules needs neither service discovery nor optimised code, and both are slow to compile.
+    "promtool": _GoProgram(
+        "github.com/prometheus/prometheus",
+        "github.com/prometheus/prometheus/cmd/promtool",
+        flags=("-tags=remove_all_sd", "-gcflags=all=-N -l"),
+    ),
+}
 
 
 async def _from_conda(package: Package, scratch: Path) -> None:
@@ -120,18 +139,21 @@ async def _usable_java() -> Path | None:
     return Path(home[1], "bin/java") if home and version and int(version[1]) >= _OLDEST_JAVA else None
 
 
-async def _distribution_from_go(package: Package, scratch: Path) -> None:
+async def _from_go(package: Package, scratch: Path) -> None:
+    [name] = package.programs
+    program = _GO_PROGRAMS[name]
     toolchain, module = scratch / "toolchain", scratch / "module"
     await _conda_install([_GO], toolchain, scratch)
     module.mkdir()
-    (module / "main.go").write_text(_DISTRIBUTION_MAIN)
+    if program.main:
+        (module / "main.go").write_text(program.main)
     # Without the `go` line, the whole history of the module graph is downloaded.
     (module / "go.mod").write_text(
-        f"module registry\n\ngo 1.24\n\nrequire github.com/distribution/distribution/v3 v{package.version}\n"
+        f"module {name}\n\ngo 1.24\n\nrequire {program.module} v{package.version}\n"
     )
-    flags = ["-mod=mod", "-modcacherw", "-buildvcs=false", "-trimpath", "-ldflags=-s -w"]
+    flags = ["-mod=mod", "-modcacherw", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", *program.flags]
     await _build(
-        [toolchain / "bin/go", "build", *flags, "-o", package.path_of("registry"), "."],
+        [toolchain / "bin/go", "build", *flags, "-o", package.path_of(name), program.package],
         module,
         {
             "CGO_ENABLED": "0",
@@ -177,5 +199,5 @@ async def _conda_install(specs: list[str], prefix: Path, scratch: Path) -> None:
 INSTALLERS: dict[str, Callable[[Package, Path], Awaitable[None]]] = {
     "conda": _from_conda,
     "maven": _kafka_from_maven,
-    "go": _distribution_from_go,
+    "go": _from_go,
 }
