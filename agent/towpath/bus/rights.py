@@ -12,6 +12,7 @@ from towpath.runtime.settings.process import BusSettings
 class Role(StrEnum):
     COORDINATOR = "coordinator"
     AGENT = "agent"
+    SERVER = "server"
     CLIENT = "client"
     VIEWER = "viewer"
 
@@ -35,6 +36,9 @@ def rights_of(role: Role, settings: BusSettings, clusters: Sequence[str] = ()) -
             return viewing
         case Role.CLIENT:
             return [*on("Write", topics.REQUESTS), *on("Read", topics.REPLIES), *viewing]
+        case Role.SERVER:
+            own = Right("topic", settings.prefix + topics.NOTIFICATIONS, ("Read", "Write"))
+            return [*rights_of(Role.CLIENT, settings), own]
         case Role.AGENT:
             return [
                 *on("Read", *map(topics.promotions, clusters)),

@@ -13,6 +13,7 @@ HEARTBEATS = "heartbeats"
 JOURNAL = "journal"
 CHECKPOINTS = "checkpoints"
 VERSIONS = "versions"
+NOTIFICATIONS = "notifications"
 
 GROUP = "coordinators"
 TRANSACTIONS = "coordinator-"
@@ -40,6 +41,7 @@ def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic
         _kept(REPLIES, 1, _HOUR),
         _compacted(HEARTBEATS),
         _compacted(VERSIONS),
+        _compacted(NOTIFICATIONS),
         *map(promotions_topic, clusters),
     ]
 
