@@ -1,5 +1,6 @@
 """Where a running rollout stands: its batches in order, and which targets it has won or lost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from towpath.model.promotion import Stage
@@ -34,11 +35,25 @@ def _is_lost(order: Order) -> bool:
     return order.has_ended and not order.is_good and not is_paused(order)
 
 
+def _remaining_waves(rollout: Rollout) -> Iterator[list[Leg]]:
+    """Where a whole wave has left, the next targets take its place: losing the canary must not skip it."""
+    vacant = 0
+    for wave in rollout.waves:
+        legs = [leg for name in wave if not (leg := rollout.legs[name]).dropped]
+        if not legs:
+            vacant = vacant or len(wave)
+            continue
+        if 0 < vacant < len(legs) and not any("target" in leg.applies for leg in legs[vacant:]):
+            yield legs[:vacant]
+            legs = legs[vacant:]
+        vacant = 0
+        yield legs
+
+
 class Standing:
     def __init__(self, rollout: Rollout, world: World) -> None:
         self._rollout, self._world = rollout, world
-        waves = ([leg for name in wave if not (leg := rollout.legs[name]).dropped] for wave in rollout.waves)
-        self.waves = [Batch("target", legs) for legs in waves if legs]
+        self.waves = [Batch("target", legs) for legs in _remaining_waves(rollout)]
         self.legs = [leg for wave in self.waves for leg in wave.legs]
         self.batches = [*self._once("before"), *self.waves, *self._once("after")]
         self.lost = {
