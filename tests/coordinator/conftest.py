@@ -12,7 +12,7 @@ from towpath.bus import topics
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Partition
 from towpath.bus.keys import PrivateKey
-from towpath.bus.signing import Signer
+from towpath.bus.signing import KEY_HEADER, Signer
 from towpath.client.following import follow
 from towpath.client.installation import find_installation
 from towpath.client.journal import read_history
@@ -92,7 +92,8 @@ class Stage:
         async with self.bus.reader({Partition(topics.promotions(cluster)): 0}) as reader, asyncio.timeout(60):
             while True:
                 for record in await reader.poll(1):
-                    order = self.installation.open(record, [Promotion]).data if record.value else None
+                    is_believed = record.headers.get(KEY_HEADER) in self.installation.coordinator_keys
+                    order = self.installation.open(record, [Promotion]).data if is_believed else None
                     if order and (order.release.app, order.release.version, order.action) == (
                         app,
                         version,

@@ -1,6 +1,7 @@
 """Sends a request and waits for the coordinator's answer."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from towpath.bus import topics
@@ -83,7 +84,20 @@ class _Listener:
                     self._adopted[data.partition] = max(data.revision, self._adopted.get(data.partition, 0))
                 elif isinstance(data, Reply) and data.request == self._digest:
                     self.reply = data
+                    if data.repeated and data.answer.revision:
+                        await self._recall_adoptions(data.answer.revision)
         return self.reply
+
+    async def _recall_adoptions(self, revision: int) -> None:
+        """They came before we began to listen. Where the topic keeps none any more, that was long ago."""
+        kept: dict[int, int] = {}
+        async with self._installation.bus.reader({Partition(topics.REPLIES): 0}) as reader:
+            async for record in reader.drain():
+                with suppress(Unacceptable):
+                    if record.key == SYSTEM:
+                        adopted = self._installation.open(record, [RevisionAdopted]).data
+                        kept[adopted.partition] = max(adopted.revision, kept.get(adopted.partition, 0))
+        self._adopted = dict.fromkeys(range(self._installation.partitions), revision) | kept
 
     def _is_in_force(self, reply: Reply) -> bool:
         revision = reply.answer.revision or 0

@@ -47,7 +47,7 @@ class Office:
 class Intake:
     def __init__(self, office: Office, engine: Engine, outbox: Outbox) -> None:
         self._office, self._engine, self._outbox = office, engine, outbox
-        self._answers: list[tuple[str, str, str, Answer]] = []
+        self._answers: list[tuple[str, str, Reply]] = []
         self._refusals_answered = Allowance(_REFUSALS_ANSWERED_PER_SECOND, 60 * _REFUSALS_ANSWERED_PER_SECOND)
         self._idle_journaled = Allowance(IDLE_REQUESTS_JOURNALED, _IDLE_REQUESTS_JOURNALED_PER_MINUTE)
 
@@ -73,13 +73,11 @@ class Intake:
     def reply(self) -> None:
         """Call it last in a batch, so that each reply points past all that followed from its request."""
         ledger = self._engine.ledger
-        for key, request_id, digest, answer in self._answers:
+        for key, request_id, reply in self._answers:
             # An app that only unjournaled requests have named must not stay in memory and in checkpoints.
             if not (position := ledger.chain(key).position):
                 del ledger.chains[key]
-            self._outbox.post(
-                topics.REPLIES, request_id, Reply(request=digest, answer=answer, position=position)
-            )
+            self._outbox.post(topics.REPLIES, request_id, reply.model_copy(update={"position": position}))
         self._answers = []
 
     def _take_status(self, record: Record, world: World) -> str | None:
@@ -111,6 +109,7 @@ class Intake:
         principal = self._asker(principal, event, world)
         await self._provide_topics(principal, request, world)
         digest = content_hash(record.value)
+        repeated = self._engine.ledger.chain(request.key).first_answer(principal.name, event.id) is not None
         while True:
             try:
                 answer = self._engine.request(
@@ -120,7 +119,9 @@ class Intake:
                 recalled = await self._recall(request.key, needed)
                 world = replace(world, recalled={**world.recalled, needed.version: recalled})
             else:
-                self._answers.append((request.key, event.id, digest, answer))
+                self._answers.append(
+                    (request.key, event.id, Reply(request=digest, answer=answer, repeated=repeated))
+                )
                 return request.key
 
     def _asker(self, signer: Principal, event: Event[Request], world: World) -> Principal:

@@ -188,6 +188,8 @@ class Reply(Payload):
     answer: Answer
     position: int = 0
     """The journal chain of the request's key shows the outcome from this entry on."""
+    repeated: bool = False
+    """The id was seen before, and this is the first answer again."""
 
 
 class RevisionAdopted(Payload):

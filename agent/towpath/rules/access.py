@@ -32,6 +32,10 @@ class Principal:
             for grant in self.grants
         )
 
+    def knows_of(self, app: str) -> bool:
+        """It has some role there, so a refusal may name the app."""
+        return any(_covers(grant.apps, app) for grant in self.grants)
+
     def require(self, role: Role, app: str | None = None, environment: str | None = None) -> None:
         if not self.may(role, app, environment):
             scope = (f" for {app}" if app else "") + (f" in {environment}" if environment else "")

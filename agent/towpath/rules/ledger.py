@@ -26,6 +26,9 @@ class Chain(Mutable):
     forgotten_until: datetime = datetime.min.replace(tzinfo=UTC)
     """The latest expiry of a dropped answer. If the clock is set back, such requests stay expired."""
 
+    def first_answer(self, identity: str, request_id: str) -> Answered | None:
+        return self.answers.get(f"{identity}/{request_id}")
+
 
 class Ledger(Mutable):
     offset: int = 0

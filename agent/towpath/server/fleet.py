@@ -9,12 +9,13 @@ from itertools import takewhile
 import structlog
 
 from towpath.bus import topics
-from towpath.bus.interface import Partition
+from towpath.bus.interface import Bus, Partition
 from towpath.client.following import BusFollower, follow_bus
-from towpath.client.installation import BusInstallation
+from towpath.client.installation import BusInstallation, find_installation
 from towpath.client.journal import PlacedEntry, entries_from
 from towpath.model.errors import TemporaryError
 from towpath.runtime.retry import retry
+from towpath.runtime.settings.process import Settings
 
 RECENT_ENTRIES = 500
 """Kept per partition. A reader that is further behind is served from the bus."""
@@ -27,16 +28,23 @@ Place = Mapping[int, int]
 
 
 class Fleet:
-    def __init__(self, installation: BusInstallation) -> None:
-        self.installation = installation
+    def __init__(self, settings: Settings, bus: Bus) -> None:
+        self._settings, self._bus = settings, bus
+        self._installation: BusInstallation | None = None
         self._follower: BusFollower | None = None
         self._recent: dict[int, deque[PlacedEntry]] = {}
         self._recent_from: dict[int, int] = {}
         self._moved = asyncio.Event()
+        self._is_stopping = False
         self._asking = asyncio.Lock()
         self._going_back = asyncio.Semaphore(_MOST_GOING_BACK)
         self._questions = 0
         self._last_answer: tuple[int, Place] = (0, {})
+
+    @property
+    def installation(self) -> BusInstallation:
+        assert self._installation is not None, "await caught_up() first"
+        return self._installation
 
     @property
     def follower(self) -> BusFollower:
@@ -47,7 +55,14 @@ class Fleet:
 
     async def run(self) -> None:
         log = structlog.get_logger()
-        await retry(self._follow, on_error=lambda error: log.warning("lost the journal", cause=str(error)))
+        await retry(
+            self._follow, on_error=lambda error: log.warning("waiting for the journal", cause=str(error))
+        )
+
+    def dismiss(self) -> None:
+        """Sends all who wait for news on to another server, so that this one can stop."""
+        self._is_stopping = True
+        self._announce_move()
 
     def place(self, keys: Collection[str] = ()) -> Place:
         """How far it has read in the partitions of these chains, by default in all."""
@@ -58,17 +73,21 @@ class Fleet:
         """With all that is committed now in these chains, and so with what any command has returned from."""
         try:
             async with asyncio.timeout(CATCH_UP_SECONDS):
+                while self._follower is None:
+                    await self._moved.wait()
                 ends = await self._ends()
-                while not self._follower or any(at < ends[one] for one, at in self.place(keys).items()):
+                while any(at < ends[one] for one, at in self.place(keys).items()):
                     await self._moved.wait()
         except TimeoutError:
-            raise TemporaryError("the server cannot catch up with the journal; is the bus up?") from None
+            raise TemporaryError("the server cannot catch up with the journal; see its log") from None
 
     async def moved_from(self, place: Place, seconds: float) -> None:
         """Returns once the journal has gone beyond it, or the time is up."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while all(self.follower.ledgers[number].offset <= at for number, at in place.items()):
+                    if self._is_stopping:
+                        raise TemporaryError("the server is stopping")
                     await self._moved.wait()
 
     async def entries_after(self, start: Place, keys: Collection[str]) -> tuple[list[PlacedEntry], Place]:
@@ -78,6 +97,10 @@ class Fleet:
             return await self._entries_on_bus(start, end, keys)
         entries = [entry for number, at in start.items() for entry in self._recent_entries(number, at)]
         return [entry for entry in entries if not keys or entry.event.subject in keys], end
+
+    def _announce_move(self) -> None:
+        self._moved.set()
+        self._moved = asyncio.Event()
 
     def _recent_entries(self, number: int, start: int) -> list[PlacedEntry]:
         return list(takewhile(lambda entry: entry.offset >= start, reversed(self._recent[number])))[::-1]
@@ -110,12 +133,12 @@ class Fleet:
             return self._last_answer[1]
 
     async def _follow(self) -> None:
+        self._installation = await find_installation(self._settings, self._bus)
         async with follow_bus(self.installation) as follower:
             self._follower, self._recent = follower, defaultdict(deque)
             self._recent_from = dict(self.place())
             while True:
-                self._moved.set()
-                self._moved = asyncio.Event()
+                self._announce_move()
                 for entry in await follower.poll_placed(5):
                     (recent := self._recent[entry.partition]).append(entry)
                     if len(recent) > RECENT_ENTRIES:

@@ -60,7 +60,7 @@ class Issuers:
         if (algorithm := header.get("alg")) not in ALGORITHMS:
             raise NotSignedIn(f"the OIDC token's algorithm should be one of {', '.join(ALGORITHMS)}")
         if not (rules := oidc_rules(configuration, stated.get("iss"))):
-            raise NotSignedIn(f"no Identity names the OIDC token's issuer, {stated.get('iss')!s:.200}")
+            raise NotSignedIn(f"no Identity names the OIDC token's issuer, {stated.get('iss')!a:.200}")
         claims = _verified(token, algorithm, await self._keys(rules[0].issuer, header.get("kid")))
         if not any(is_addressed_to(rule, claims) for rule in rules):
             raise NotSignedIn(f"no Identity names the OIDC token's audience, {claims['aud']!s:.200}")

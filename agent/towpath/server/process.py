@@ -14,11 +14,9 @@ import uvicorn
 from towpath.bus.interface import Bus
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer
-from towpath.client.installation import find_installation
 from towpath.model.errors import InputError
 from towpath.model.requests import SYSTEM
 from towpath.runtime.monitoring import Readiness
-from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings
 from towpath.runtime.settings.serve import ServeSettings
 from towpath.runtime.web import web_session
@@ -41,11 +39,7 @@ async def run_server(
     if not settings.coordinator_keys:
         raise InputError("set coordinatorKeys: without them the server would believe no journal")
     log, serve = structlog.get_logger(), settings.serve
-    installation = await retry(
-        lambda: find_installation(settings, bus),
-        on_error=lambda error: log.warning("waiting for the bus", cause=str(error)),
-    )
-    fleet = Fleet(installation)
+    fleet = Fleet(settings, bus)
     async with web_session(serve.issuer_ca, _ISSUER_TIMEOUT) as session:
         signer = Signer(key, settings.installation, "towpath/serve")
         services = Services(serve, fleet, Issuers(session), signer, readiness)
@@ -59,7 +53,7 @@ async def run_server(
             on_listening(url)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(fleet.run())
-                await listener.answer_on(port)
+                await listener.answer_on(port, on_stopping=fleet.dismiss)
 
 
 class _Listener(uvicorn.Server):
@@ -68,19 +62,20 @@ class _Listener(uvicorn.Server):
         """They are `run_main`'s, which cancels us."""
         yield
 
-    async def answer_on(self, port: socket.socket) -> None:
+    async def answer_on(self, port: socket.socket, on_stopping: Callable[[], None]) -> None:
         """When cancelled, it lets the calls that are under way finish, for a few seconds."""
         serving = asyncio.create_task(self.serve([port]))
         try:
             await asyncio.shield(serving)
         finally:
             self.should_exit = True
+            on_stopping()
             await serving
 
 
 def _configuration(services: Services, settings: ServeSettings) -> uvicorn.Config:
     configuration = uvicorn.Config(
-        build_application(services),
+        build_application(services, settings.page),
         lifespan="off",
         ws="none",
         log_config=None,

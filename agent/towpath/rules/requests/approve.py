@@ -44,6 +44,8 @@ def reject(case: Case, request: RejectRequest) -> Decision:
 
 
 def trust(case: Case, request: TrustRequest) -> Decision:
+    if not case.principal.knows_of(request.app):
+        case.principal.require("approve", request.app)
     environments = case.world.configuration.environments(case.pipeline.name).values()
     asking = [one for one in environments if any(rule.trust for rule in one.start)]
     groups = sorted({group for one in asking for rule in one.start for group in rule.trust})

@@ -44,8 +44,12 @@ class Case:
     def pipeline(self) -> Pipeline:
         pipelines = self.world.configuration.pipelines
         if self.state.app not in pipelines:
-            raise Refusal(f"there is no pipeline {self.state.app}{suggestion(self.state.app, pipelines)}")
+            raise self.no_pipeline(self.state.app)
         return pipelines[self.state.app]
+
+    def no_pipeline(self, app: str) -> Refusal:
+        known = filter(self.principal.knows_of, self.world.configuration.pipelines)
+        return Refusal(f"there is no pipeline {app}{suggestion(app, known)}")
 
     def release(self, version: str) -> ReleaseState:
         """For reading. To act on it, use `revive`."""

@@ -76,7 +76,7 @@ def freeze(case: Case, request: FreezeRequest) -> Decision:
     configuration = case.world.configuration
     # A misspelt freeze would stop nothing, and nobody would notice.
     if request.app and request.app not in configuration.pipelines:
-        raise Refusal(f"there is no pipeline {request.app}{suggestion(request.app, configuration.pipelines)}")
+        raise case.no_pipeline(request.app)
     apps = [request.app] if request.app else configuration.pipelines
     environments = {name for app in apps for name in configuration.environments(app)}
     if request.environment and request.environment not in environments:

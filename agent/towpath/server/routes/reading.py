@@ -81,8 +81,9 @@ async def read_journal(
 
 
 async def _lines(events: AsyncGenerator[Event[Fact]], caller: Caller) -> AsyncGenerator[str]:
-    granted, end = caller.visibility.patterns, api.JournalEnd(complete=True)
+    end = api.JournalEnd(complete=True)
     try:
+        granted = caller.visibility.patterns
         async with aclosing(events):
             async for event in events:
                 if (visibility := caller.visibility).patterns != granted:

@@ -1,0 +1,247 @@
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cloudevents.core.bindings.http import to_binary_event, to_structured_event
+from cloudevents.core.v1.event import CloudEvent
+from jsonschema import Draft202012Validator
+
+from tests.coordinator.conftest import document
+from tests.server.harness import DEV, RELEASE, SOURCE, STRUCTURED, event, new_token, on
+from tests.support.waiting import eventually
+from towpath.bus.connection import open_bus
+from towpath.coordinator.process import provide_topics
+from towpath.model import facts
+from towpath.model.credentials import token_hash
+from towpath.model.requests import REQUESTS
+from towpath.runtime import monitoring
+from towpath.server import fleet, limits, services
+
+FREEZE = "towpath.freeze.requested.v1"
+
+
+@pytest.mark.parametrize("bus_url", ["sqlite", "kafka"], indirect=True)
+async def test_an_event_from_the_sdk_starts_a_release_in_either_mode_and_both_names_are_journaled(site):
+    token = await site.enrol("build", *on("shop", "release"))
+
+    for version, mode in (("1", to_binary_event), ("2", to_structured_event)):
+        attributes = {"type": RELEASE, "source": "ci/grüße", "datacontenttype": "application/json"}
+        message = mode(CloudEvent(attributes, {"app": "shop", "version": version}))
+        answer = await site.call("POST", "/v1/events", token, message.headers, data=message.body)
+        assert (answer.status, answer.message) == (200, f"shop {version} was accepted")
+
+    assert (await site.stage.order("lab", "prepare", "2")).release.by == "build"
+    assert [(one.by, one.via) for one in await site.facts(facts.RequestAnswered)] == [("build", "serve")] * 2
+
+
+async def test_every_request_reaches_the_rules_and_fits_the_openapi_document(site):
+    token, rollout = await site.enrol("nobody"), {"app": "shop", "version": "1", "environment": "dev"}
+    values = {**rollout, "commit": "c" * 40, "documents": [document("Identity", "x")]}
+    described = (await site.get("/openapi.json")).json
+    operation = described["paths"]["/v1/events"]["post"]
+
+    def check(instance, content):
+        Draft202012Validator({**content["schema"], "components": described["components"]}).validate(instance)
+
+    for request in REQUESTS:
+        sent = event(
+            request.event_type, **{name: one for name, one in values.items() if name in request.model_fields}
+        )
+        answer = await site.post(token, sent)
+        assert (answer.status, answer.json["accepted"]) == (422, False)
+        assert "nobody lacks the role" in answer.message
+        check(sent, operation["requestBody"]["content"]["application/cloudevents+json"])
+        check(answer.json, operation["responses"]["422"]["content"]["application/json"])
+
+
+async def test_an_event_sent_twice_gets_the_first_answer_also_from_another_server(site):
+    token, other = await site.enrol("operator", "operate"), await site.enrol("other", "operate")
+    sent = event(FREEZE, app="shop")
+
+    first, *copies = await asyncio.gather(*(site.post(token, sent) for _ in range(3)))
+    await site.start()
+    copies.append(await site.post(token, sent))
+
+    assert {(one.message, one.json["revision"]) for one in copies} == {
+        (first.message, first.json["revision"])
+    }
+    assert len(await site.facts(facts.FreezeSet, "_system")) == 1
+    await site.post(token, sent | {"source": "elsewhere"})
+    await site.post(other, sent)
+    assert len(await site.facts(facts.FreezeSet, "_system")) == 3
+
+
+async def test_an_old_event_is_refused_and_not_decided_anew(site):
+    token, long_ago = await site.enrol("operator", "operate"), datetime.now(UTC) - timedelta(hours=2)
+
+    for attribute in ("time", "expirytime"):
+        answer = await site.post(token, event(FREEZE, {attribute: long_ago.isoformat()}))
+        assert answer.status == 422
+        assert "expired" in answer.message
+    assert not await site.facts(facts.FreezeSet, "_system")
+
+
+async def test_bad_input_is_named_and_never_reaches_the_coordinator(site):
+    token, good = await site.enrol("build", "release"), event(app="shop", version="1")
+    binary = {"content-type": "application/json", "ce-specversion": "1.0", "ce-id": "1", "ce-source": "ci"}
+
+    async def chunks():
+        for _ in range(11):
+            yield b" " * 100_000
+
+    for headers, body, status, cause in (
+        (STRUCTURED, b"{", 400, "not JSON"),
+        (STRUCTURED, b"[]", 400, "one JSON object"),
+        (STRUCTURED, b"[" * 100_000, 400, "not JSON"),
+        (STRUCTURED, b'{"id": "\\ud800"}', 400, "not JSON"),
+        (STRUCTURED, good | {"specversion": "0.3"}, 400, "specversion: should be '1.0'"),
+        (STRUCTURED, good | {"id": ""}, 400, "id: "),
+        (STRUCTURED, good | {"time": "2030-01-01T00:00:00"}, 400, "time: should have timezone"),
+        (STRUCTURED, good | {"time": "9999-12-31T23:59:59Z"}, 400, "time: is out of range"),
+        (STRUCTURED, good | {"data": "text"}, 400, "data: should be a mapping"),
+        (STRUCTURED, good | {"type": "towpath.release.requested"}, 400, f"did you mean {RELEASE}?"),
+        (STRUCTURED, good | {"type": "towpath.release.accepted.v1"}, 400, "is not known"),
+        (
+            STRUCTURED,
+            event(app="shop", version="1", comit="x"),
+            400,
+            "data.comit: unknown field; did you mean commit",
+        ),
+        (STRUCTURED, event(app="Shop!", version="1"), 400, "data.app: 'Shop!' is not a name"),
+        (
+            STRUCTURED,
+            event("towpath.configuration.requested.v1", documents=[{"kind": "X"}]),
+            400,
+            "data.documents[0]",
+        ),
+        (binary, good["data"], 400, "type: is required"),
+        ({"content-type": "text/plain"}, good, 415, "application/cloudevents+json"),
+        ({"content-type": "application/cloudevents-batch+json"}, [good], 415, "one event"),
+        (STRUCTURED, b" " * (limits.LARGEST_BODY + 1), 413, "1000000 bytes"),
+        (STRUCTURED, chunks(), 413, "1000000 bytes"),
+    ):
+        data = json.dumps(body) if isinstance(body, dict | list) else body
+        answer = await site.call("POST", "/v1/events", token, headers, data=data)
+        assert (answer.status, cause in answer.message) == (status, True), answer
+    assert (await site.post(token, good, wait="soon")).message.startswith("wait: should be a valid number")
+    assert (await site.get("/v1/event", token)).message == "not found; /openapi.json lists the paths"
+    assert (await site.get("/v1/events", token)).status == 405
+    assert not await site.stage.journal("shop")
+
+
+async def test_numbers_keep_their_digits_and_a_caller_cannot_name_someone_else(site):
+    token = await site.enrol("build", "release")
+    await site.enrol("boss", "release")
+    body = json.dumps(event(RELEASE, {"onbehalfof": "boss"}, app="shop", version="V")).replace('"V"', "1.10")
+
+    await site.call("POST", "/v1/events", token, STRUCTURED, data=body)
+
+    assert [(one.version, one.by) for one in await site.releases()] == [("1.10", "build")]
+
+
+async def test_a_build_can_neither_approve_nor_configure_nor_claim_another_ref(site):
+    await site.configure(document("Pipeline", "shop", source=SOURCE, environments=[DEV | {"approval": {}}]))
+    token = await site.enrol("build", *on("shop", "release"), refs=["feature/*"])
+    await site.stage.release("1")
+    await site.prepare("lab", "1")
+
+    async def waiting_state():
+        state = await site.stage.state()
+        return [wait.gate for wait in state.rollout_of("1", "dev").waits] == ["approval"] and state
+
+    before = await eventually(waiting_state)
+    promoted = document("Identity", "build", tokens=[token_hash(token)], roles=["approve"])
+    for sent, cause in (
+        (
+            event("towpath.approval.requested.v1", app="shop", version="1", environment="dev"),
+            "lacks the role approve",
+        ),
+        (event("towpath.configuration.requested.v1", documents=[promoted]), "lacks the role identities"),
+        (event(app="shop", version="2", origin={"ref": "main"}), "may not claim the ref main"),
+        (event(app="shop", version="2"), "may not release without --origin-ref"),
+        (event(app="cart", version="2", origin={"ref": "feature/x"}), "lacks the role release for cart"),
+    ):
+        answer = await site.post(token, sent)
+        assert (answer.status, cause in answer.message) == (422, True), answer
+
+    assert await site.stage.state() == before
+    assert [one["role"] for one in (await site.get("/v1/identity", token)).json["roles"]] == ["release"]
+    assert sum(not one.answer.accepted for one in await site.facts(facts.RequestAnswered)) == 3
+
+
+async def test_tokens_overlap_while_they_are_rotated_and_a_revoked_one_fails_at_once(site):
+    old, new = new_token(), new_token()
+
+    for listed in ([old], [old, new], [new], []):
+        await site.configure(document("Identity", "build", tokens=list(map(token_hash, listed))))
+        for token in (old, new):
+            assert (await site.get("/v1/identity", token)).status == (200 if token in listed else 401)
+
+    for token, cause in ((None, "Authorization: Bearer"), (new, "revoked"), (token_hash(new), "neither")):
+        answer = await site.release(token)
+        assert (answer.status, answer.headers["www-authenticate"]) == (401, "Bearer")
+        assert cause in answer.message
+        assert new not in answer.text
+
+
+async def test_one_who_floods_is_slowed_and_others_are_not(site):
+    await site.start(events_per_minute=3)
+    noisy, quiet = await site.enrol("noisy", "release", "read"), await site.enrol("quiet", "release")
+
+    flood = await asyncio.gather(*(site.release(noisy, str(number)) for number in range(20)))
+    strangers = [await site.release(new_token()) for _ in range(2 * services.FAILED_SIGN_INS_PER_MINUTE)]
+
+    assert sorted(one.status for one in flood) == [200] * 3 + [429] * 17
+    assert {one.headers.get("retry-after") for one in flood} == {None, "20"}
+    assert {one.status for one in strangers} == {401, 429}
+    assert (await site.release(quiet, "real")).status == 200
+    assert (await site.get("/v1/updates", noisy)).status == 200
+    assert len(await site.facts(facts.RequestAnswered)) == 4
+
+
+async def test_no_answer_in_time_is_a_504_and_the_retry_gets_the_real_one(site):
+    token, sent = await site.enrol("build", "release"), event(app="shop", version="1")
+    await site.stage.stop()
+
+    unanswered = await site.post(token, sent, wait="0.05")
+    site.stage.start()
+
+    assert unanswered.status == 504
+    assert "may still take the request" in unanswered.message
+    assert (await site.post(token, sent)).message == "shop 1 was accepted"
+
+
+async def test_a_server_that_may_not_speak_is_alive_but_not_ready_and_says_why(site, monkeypatch):
+    monkeypatch.setattr(monitoring, "FRESH_SECONDS", 0)
+    token = await site.enrol("build", "release")
+    assert (await site.get("/v1/identity", token)).status == (await site.get("/readyz")).status == 200
+
+    await site.configure(document("Identity", "serve"))
+
+    for answer in (await site.release(token), await site.get("/readyz")):
+        assert answer.status == 503
+        assert f"`speaksFor` and this server's key, {site.stage.keys['serve'].public}" in answer.text
+    assert (await site.get("/healthz")).status == 200
+
+
+async def test_a_server_that_starts_before_any_coordinator_is_alive_and_waits(site, monkeypatch):
+    monkeypatch.setattr(monitoring, "CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(monitoring, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(fleet, "CATCH_UP_SECONDS", 0.1)
+    stage = site.stage
+    empty = stage.settings.bus.model_copy(update={"prefix": "empty."})
+
+    async with open_bus(empty) as bus:
+        monkeypatch.setattr(stage, "bus", bus)
+        await site.start()
+        assert [(await site.get(path)).status for path in ("/healthz", "/readyz")] == [200, 503]
+        assert (await site.release(new_token())).status == 503
+
+        await provide_topics(stage.settings, bus)
+
+        async def has_found_the_journal():
+            return "journal: ok" in (await site.get("/readyz")).text
+
+        await eventually(has_found_the_journal)
+        await site.stop()

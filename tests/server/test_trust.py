@@ -1,0 +1,241 @@
+"""What the coordinator believes on the bus: who speaks for whom, floods, and keys that are rotated."""
+
+import asyncio
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.coordinator.conftest import document
+from tests.server.harness import new_token, on
+from tests.support.waiting import eventually
+from towpath.agent.orders import OrderReader
+from towpath.bus import topics
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signing import KEY_HEADER
+from towpath.client.checkpoints import latest_ledgers
+from towpath.client.following import follow
+from towpath.client.journal import find_entry
+from towpath.client.requesting import send_event
+from towpath.coordinator.intake import IDLE_REQUESTS_JOURNALED
+from towpath.model import facts
+from towpath.model.credentials import token_hash
+from towpath.model.requests import ApproveRequest, ConfigureRequest, ReleaseRequest
+
+RELEASE = ReleaseRequest(app="shop", version="1")
+
+
+async def ask_as(stage, speaker, name, request=RELEASE):
+    signer = stage.signer(speaker)
+    event = signer.event(request, onbehalfof=name, expirytime=datetime.now(UTC) + timedelta(minutes=1))
+    return (await send_event(stage.installation, signer, event, timedelta(seconds=60))).answer
+
+
+async def test_only_those_granted_it_speak_for_others_and_never_for_admins_or_holders_of_keys(site):
+    stage, everything = site.stage, ["release", "identities"]
+
+    def key_of(name):
+        return [stage.signer(name).key.public]
+
+    await site.configure(
+        document("Identity", "signer", keys=key_of("signer"), roles=everything),
+        document("Identity", "narrow", keys=key_of("narrow"), speaksFor=["ci-*"], roles=everything),
+    )
+    await site.enrol("build", "release")
+    await site.enrol("ci-reader", "read")
+
+    for speaker, name, cause in (
+        ("signer", "build", "signer may not speak for build"),
+        ("admin", "build", "admin may not speak for build"),
+        ("narrow", "build", "narrow may not speak for build"),
+        ("serve", "admin", "nobody may speak for admin"),
+        ("serve", "signer", "neither `tokens` nor `oidc`"),
+        ("serve", "ghost", "there is no identity ghost"),
+        ("narrow", "ci-reader", "ci-reader lacks the role release"),
+        ("serve", None, "serve lacks the role release"),
+    ):
+        answer = await ask_as(stage, speaker, name)
+        assert (answer.accepted, cause in answer.message) == (False, True), answer
+
+    assert [(one.data.by, one.data.via) for one in await stage.journal("shop")] == [
+        ("ci-reader", "narrow"),
+        ("serve", None),
+    ]
+
+
+async def test_two_identities_cannot_share_a_token(stage):
+    shared = [token_hash(new_token())]
+
+    answer = await stage.ask(
+        ConfigureRequest(documents=[document("Identity", name, tokens=shared) for name in "ab"])
+    )
+
+    assert [one.message.partition(";")[0] for one in answer.mistakes] == ["Identity/a has this token too"]
+
+
+async def test_a_flood_of_every_sort_neither_stalls_real_work_nor_fills_the_journal(site):
+    stage = site.stage
+    await site.configure(
+        document("Identity", "build", keys=[stage.signer("build").key.public], roles=on("shop", "release"))
+    )
+    await site.enrol("victim", "release")
+    taken = stage.sealed(RELEASE, "build")
+    await stage.bus.publish(taken)
+    await stage.order("lab", "prepare", "1")
+    other = ReleaseRequest(app="shop", version="2")
+
+    for number in range(60):
+        good = stage.sealed(other, "build")
+        for message in (
+            replace(good, headers={}),
+            replace(good, value=good.value.replace(b'"version":"2"', b'"version":"3"')),
+            taken,
+            stage.sealed(other, "build", expirytime=datetime.now(UTC) - timedelta(seconds=1)),
+            stage.sealed(other, "stranger"),
+            stage.sealed(other, "build", onbehalfof="victim"),
+            stage.sealed(ApproveRequest(app="shop", version="1", environment="dev"), "build"),
+            stage.sealed(ConfigureRequest(documents=[document("Identity", "x")]), "build"),
+            stage.sealed(ReleaseRequest(app=f"app-{number}", version="1"), "build"),
+        ):
+            await stage.bus.publish(message)
+    await site.deploy("lab", "1")
+    await stage.order("us", "prepare", "1")
+    last_refusal = await stage.ask(ApproveRequest(app="shop", version="1", environment="dev"), "build")
+    assert (await stage.ask(ReleaseRequest(app="shop", version="real"), "build")).accepted
+
+    assert "build lacks the role approve" in last_refusal.message
+    assert [one.version for one in await site.releases()] == ["1", "real"]
+    answered = [one.data for one in await stage.journal() if isinstance(one.data, facts.RequestAnswered)]
+    assert (
+        0
+        < sum(not one.answer.accepted for one in answered)
+        <= (IDLE_REQUESTS_JOURNALED + 2) * stage.installation.partitions
+    )
+    for ledger in (await latest_ledgers(stage.installation, range(stage.installation.partitions))).values():
+        assert all(chain.position for chain in ledger.chains.values())
+    told = " ".join(one.answer.message for one in await stage.replies())
+    for cause in (
+        "not signed",
+        "does not match",
+        "expired",
+        "not a known key",
+        "may not speak",
+        "role identities",
+    ):
+        assert cause in told
+
+
+async def test_an_identitys_and_a_clusters_keys_overlap_and_the_old_ones_then_count_for_nothing(site):
+    stage = site.stage
+
+    async def list_keys(*ages):
+        keys = {name: [stage.signer(name + age).key.public for age in ages] for name in ("build", "lab")}
+        await site.configure(
+            document("Identity", "build", keys=keys["build"], roles=["release"]),
+            document("Cluster", "lab", keys=keys["lab"]),
+        )
+
+    await list_keys("", "-new")
+    assert (await stage.ask(RELEASE, "build")).accepted
+    assert (await stage.ask(ReleaseRequest(app="cart", version="1"), "build-new")).accepted
+    await stage.answer(await stage.order("lab", "prepare", "1"), signed_by="lab")
+    await stage.answer(await stage.order("lab", "prepare", "1", "cart"), signed_by="lab-new")
+    apply = await stage.order("lab", "apply", "1")
+    await stage.order("lab", "apply", "1", "cart")
+
+    await list_keys("-new")
+    await stage.answer(apply, signed_by="lab")
+    await stage.answer(apply, signed_by="lab-new")
+    await stage.order("us", "prepare", "1")
+
+    assert "not a known key" in (await stage.ask(ReleaseRequest(app="shop", version="2"), "build")).message
+    assert [one.mark[1] for one in await site.facts(facts.TargetReported)] == [0, 3]
+
+
+class Notes:
+    """Stands where an agent's dispatcher would."""
+
+    def __init__(self):
+        self.orders, self.has_acted = {}, False
+
+    def note(self, order):
+        self.orders[order.key] = order
+
+    def note_tombstone(self, key):
+        self.orders.pop(key, None)
+        return True
+
+    def act(self):
+        self.has_acted = True
+
+
+async def orders_believed(stage, cluster):
+    notes = Notes()
+    reading = asyncio.create_task(OrderReader(stage.settings, cluster, stage.bus, notes).follow())
+    await eventually(lambda: notes.has_acted)
+    reading.cancel()
+    await asyncio.wait([reading])
+    return notes.orders
+
+
+async def restart_believing(stage, *keys):
+    await stage.stop()
+    public = [key.public for key in keys]
+    stage.keys["coordinator"] = keys[-1]
+    stage.settings = stage.settings.model_copy(update={"coordinator_keys": public})
+    stage.installation = replace(stage.installation, coordinator_keys=public)
+    stage.start()
+    # Its answer comes once every partition has been taken.
+    assert (await stage.ask(ConfigureRequest(documents=[document("Identity", uuid.uuid4().hex)]))).accepted
+
+
+@pytest.mark.parametrize("bus_url", ["sqlite", "kafka"], indirect=True)
+async def test_the_coordinators_old_key_can_be_dropped_everywhere_and_nothing_is_stranded(stage):
+    old, former = stage.keys["coordinator"], stage.signer("coordinator")
+    await stage.release("1")
+    await stage.deploy("lab", "1")
+    await stage.order("us", "prepare", "1")
+    await stage.release("1", "cart")
+    await stage.answer(await stage.order("lab", "prepare", "1", "cart"))
+    running = await stage.order("lab", "apply", "1", "cart")
+    orders = {cluster: await orders_believed(stage, cluster) for cluster in ("lab", "us")}
+    history = await stage.journal("shop")
+    assert [(key, one.withdrawn) for there in orders.values() for key, one in sorted(there.items())] == [
+        ("cart/dev/dev/desired", False),
+        ("shop/dev/dev/desired", True),
+        ("shop/prod/prod/prepare/1", False),
+    ]
+    unknown = running.model_copy(update={"sequence": 99})
+    await stage.bus.publish(former.message(topics.promotions("lab"), unknown.key, unknown))
+
+    await restart_believing(stage, old, new := PrivateKey())
+    await restart_believing(stage, new)
+
+    assert {cluster: await orders_believed(stage, cluster) for cluster in orders} == orders
+    signed_anew = [
+        one
+        for one in await stage.records(topics.promotions("lab"))
+        if one.headers.get(KEY_HEADER) == new.public
+    ]
+    assert len(signed_anew) == 2
+    assert (await stage.journal("shop"))[: len(history)] == history
+    assert await find_entry(
+        stage.installation, "shop", 0, lambda fact: isinstance(fact, facts.ReleaseAccepted)
+    )
+    async with follow(stage.installation) as follower:
+        assert follower.presence.versions["shop"] == {"dev": "1"}
+        chain = follower.ledger("shop").chain("shop")
+
+    forged = former.event(
+        facts.EnvironmentBarred(environment="dev"), "shop", position=chain.position + 1, previous=chain.head
+    )
+    await stage.bus.publish(former.seal(topics.JOURNAL, "shop", forged))
+    await stage.deploy("us", "1")
+    await restart_believing(stage, new, newest := PrivateKey())
+    await restart_believing(stage, newest)
+    await stage.answer(running)
+    await stage.order("us", "prepare", "1", "cart")
+    journal = await stage.journal("shop")
+    assert journal[: len(history)] == history
+    assert not any(isinstance(one.data, facts.EnvironmentBarred) for one in journal)
