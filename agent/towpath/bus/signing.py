@@ -58,8 +58,16 @@ class Signer:
         }
         return Message(topic, key, value, headers, partition)
 
-    def message(self, topic: str, key: str, data: Payload, partition: int | None = None) -> Message:
-        return self.seal(topic, key, self.event(data, key), partition)
+    def message(
+        self,
+        topic: str,
+        key: str,
+        data: Payload,
+        partition: int | None = None,
+        *,
+        traceparent: str | None = None,
+    ) -> Message:
+        return self.seal(topic, key, self.event(data, key, traceparent=traceparent), partition)
 
 
 def event_of(payload: type[P]) -> type[Event[P]]:

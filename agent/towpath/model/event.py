@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import ClassVar, Generic, Literal, TypeVar
 
 from towpath.model.base import Model, Name
+from towpath.model.tracing import Traceparent
 
 
 class Payload(Model):
@@ -29,6 +30,8 @@ class Event(Model, Generic[P]):
     """Requests: after this, it is refused."""
     onbehalfof: Name | None = None
     """Requests: the identity that the signer speaks for."""
+    traceparent: Traceparent = None
+    """The W3C trace context of the build. Given with a release, it is on every event about that release."""
     position: int | None = None
     """Journal entries: the place in the subject's chain, from 1."""
     previous: str | None = None

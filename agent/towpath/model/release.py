@@ -7,6 +7,7 @@ from pydantic import Field
 from towpath.model.base import Model, Name, Version
 from towpath.model.image_reference import ImageReference
 from towpath.model.source import Source
+from towpath.model.tracing import Traceparent
 
 Pins = dict[str, str]
 """What floating references resolved to, by the keys that the functions below make."""
@@ -69,3 +70,5 @@ class Release(Model):
     by: str
     reason: str = ""
     at: datetime
+    traceparent: Traceparent = None
+    """Of the request that made it."""

@@ -46,7 +46,7 @@ def decide_request(state: AppState, principal: Principal, event: Event[Request],
     """May raise NeedsRecall."""
     request = event.data
     signature = Signature(by=principal.name, at=world.now, reason=request.reason)
-    case = Case(state, principal, signature, event.time, world)
+    case = Case(state, principal, signature, event.time, world, event.traceparent)
     try:
         facts, answer = _HANDLERS[type(request)](case, request)
     except Refusal as refusal:

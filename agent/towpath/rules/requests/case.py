@@ -37,6 +37,7 @@ class Case:
     sent: datetime
     """By the sender's clock."""
     world: World
+    traceparent: str | None = None
     revived: dict[str, ReleaseState] = field(default_factory=dict)
     """Archived releases that come back into the state, if the request is accepted."""
 

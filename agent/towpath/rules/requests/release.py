@@ -54,6 +54,7 @@ def release(case: Case, request: ReleaseRequest) -> Decision:
             by=case.principal.name,
             reason=request.reason,
             at=case.world.now,
+            traceparent=case.traceparent,
         ),
         request=asked,
         # A hotfix that names no ref must not hand its old images on to the default branch's next release.
