@@ -76,7 +76,7 @@ class Reporter:
         return text if name == "diff" or len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
 
 
-def log_fields(order: Promotion) -> dict[str, str]:
+def log_fields(order: Promotion) -> dict[str, str | None]:
     return {
         "app": order.release.app,
         "version": order.release.version,
@@ -84,4 +84,5 @@ def log_fields(order: Promotion) -> dict[str, str]:
         "target": order.target.name,
         "action": order.action,
         "promotion": order.id,
+        "traceparent": order.release.traceparent,
     }

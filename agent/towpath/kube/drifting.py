@@ -86,11 +86,7 @@ class DriftGuard:
                 one.due = now + max(1, _pause(one))
                 if isinstance(error, PermanentError) and not one.standing:
                     one.standing = self._drift(one, ["(the server refuses to compare it)"], [])
-                log.warning(
-                    "cannot repair drift",
-                    target=str(self._site.owner),
-                    cause=str(self._secrecy.problem(one.item, error)),
-                )
+                log.warning("cannot repair drift", cause=str(self._secrecy.problem(one.item, error)))
         return repaired
 
     def _needs_a_look(self, one: Guarded, live: KubeObject) -> bool:

@@ -183,9 +183,7 @@ class Ledger:
         if hmac.compare_digest(self._seal(content).encode(), stored.seal.encode()):
             return Delivery.model_validate_json(content)
         log.warning(
-            "a stored render is missing, was edited, or was sealed with another key",
-            target=str(self._site.owner),
-            version=stored.version,
+            "a stored render is missing, was edited, or was sealed with another key", stored=stored.version
         )
         return None
 

@@ -56,7 +56,7 @@ class Observer:
             except TowpathError as error:
                 if self._blind_since is None:
                     self._blind_since, delays = time.monotonic(), backoff()
-                    log.warning("cannot observe", target=str(self._site.owner), cause=str(error))
+                    log.warning("cannot observe", cause=str(error))
                 # When the whole cluster is out of sight, the heartbeat says so. Otherwise nothing else would.
                 grace = self._site.settings.unhealthy_after.total_seconds()
                 if self._holds.trouble:
