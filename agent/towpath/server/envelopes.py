@@ -15,6 +15,7 @@ from towpath.model.base import Model, canonical_json, content_hash
 from towpath.model.errors import InputError
 from towpath.model.requests import REQUESTS, Request
 from towpath.model.scalars import Unquoted
+from towpath.model.tracing import Traceparent
 from towpath.model.validation import Invalid, Mistake, mistakes_in, suggestion, validate_strictly
 from towpath.server.errors import TurnedAway
 
@@ -44,6 +45,8 @@ class Envelope(Model):
     time: _Time | None = None
     expirytime: _Time | None = None
     """Within a day. By default an hour after `time`, or else after it arrives."""
+    traceparent: Traceparent = None
+    """The W3C trace context of the build. By default the HTTP header of that name."""
     data: dict[str, Any]
 
     @property
@@ -85,7 +88,7 @@ def open_envelope(headers: Mapping[str, str], body: bytes) -> Envelope:
         named = {name: context[name] for name in ("id", "source", "type") if name in context}
         fields = {"specversion": "1.0", **named, "data": fields}
     try:
-        return Envelope.model_validate(fields)
+        return Envelope.model_validate({"traceparent": headers.get("traceparent"), **fields})
     except ValidationError as error:
         raise invalid(mistakes_in(error, Envelope)) from None
 

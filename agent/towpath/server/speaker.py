@@ -29,13 +29,24 @@ class Speaker:
             raise TemporaryError(f"configure an Identity with `speaksFor` and this server's key, {key}")
 
     async def ask(
-        self, caller: Caller, request: Request, request_id: str, expires: datetime, timeout: timedelta
+        self,
+        caller: Caller,
+        request: Request,
+        request_id: str,
+        expires: datetime,
+        timeout: timedelta,
+        traceparent: str | None = None,
     ) -> Receipt:
         """The coordinator checks the caller's roles, and gives a repeated id the first answer."""
         await self.require_mandate()
         request, notes = _attested(request, caller)
         event = self._signer.event(
-            request, request.key, id=request_id, expirytime=expires, onbehalfof=caller.principal.name
+            request,
+            request.key,
+            id=request_id,
+            expirytime=expires,
+            onbehalfof=caller.principal.name,
+            traceparent=traceparent,
         )
         if len(event.model_dump_json(exclude_none=True).encode()) > LARGEST_BODY - _ROOM_FOR_HEADERS:
             raise too_large()

@@ -50,7 +50,7 @@ async def send_event(
             answer = await _take_cdevent(services, caller, event, timeout)
         else:
             answer = await services.speaker.ask(
-                caller, event.request(), event.request_id, event.expires, timeout
+                caller, event.request(), event.request_id, event.expires, timeout, event.traceparent
             )
     return json_response(answer, HTTPStatus.OK if answer.accepted else HTTPStatus.UNPROCESSABLE_ENTITY)
 
@@ -73,7 +73,7 @@ async def _take_cdevent(
         async with asyncio.TaskGroup() as tasks:
             asking = {
                 one.app: tasks.create_task(
-                    services.speaker.ask(caller, one, event.request_id, expires, timeout)
+                    services.speaker.ask(caller, one, event.request_id, expires, timeout, event.traceparent)
                 )
                 for one in releases[start : start + _RELEASES_AT_ONCE]
             }
