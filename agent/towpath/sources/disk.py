@@ -1,4 +1,4 @@
-"""Folders that several tasks and processes share. Locks are the kernel's, so a crash releases them."""
+"""Folders that several tasks and processes share."""
 
 import asyncio
 import contextlib
@@ -9,15 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-_LOCK_POLL_SECONDS = 0.02
-
-
-@contextlib.asynccontextmanager
-async def locked(file: Path) -> AsyncIterator[None]:
-    with file.open("a") as handle:
-        while not _try_lock(handle.fileno(), fcntl.LOCK_EX):
-            await asyncio.sleep(_LOCK_POLL_SECONDS)
-        yield
+from towpath.runtime.locks import POLL_SECONDS, try_lock
 
 
 @contextlib.asynccontextmanager
@@ -30,7 +22,7 @@ async def in_use(folder: Path) -> AsyncIterator[None]:
                 os.utime(folder)
                 yield
                 return
-        await asyncio.sleep(_LOCK_POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
 
 
 @contextlib.asynccontextmanager
@@ -78,15 +70,7 @@ def _held(folder: Path, mode: int) -> Iterator[bool]:
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             # It may have been removed between opening and locking.
-            held = _try_lock(descriptor, mode) and os.path.samestat(os.fstat(descriptor), folder.stat())
+            held = try_lock(descriptor, mode) and os.path.samestat(os.fstat(descriptor), folder.stat())
         except FileNotFoundError:
             held = False
         yield held
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

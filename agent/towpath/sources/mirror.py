@@ -12,9 +12,10 @@ from typing import TypeVar
 import structlog
 
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.runtime.locks import locked
 from towpath.runtime.settings.git import GitSettings
 from towpath.sources.access import explain_failure, variables_for
-from towpath.sources.disk import in_use, locked, trim
+from towpath.sources.disk import in_use, trim
 from towpath.sources.git_commands import WITHOUT_USER_CONFIGURATION, GitFailed, Variables, run_git
 from towpath.sources.urls import first_match, split_server
 

@@ -1,14 +1,12 @@
 """Fills the user's cache with pinned programs. Runs may overlap, and may be killed at any moment."""
 
 import asyncio
-import fcntl
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 from towpath.model.errors import PermanentError, TowpathError
+from towpath.runtime.locks import locked
 from towpath.runtime.programs.catalog import PROVIDERS, Package
 from towpath.runtime.programs.installers import INSTALLERS
 
@@ -31,7 +29,8 @@ async def _fetch(package: Package, progress: Progress) -> None:
     title = f"{package.name} {package.version}"
     lock = package.folder.with_name(f"{package.folder.name}.lock")
     try:
-        async with _locked(lock, lambda: progress(f"waiting for another process to fetch {title}")):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        async with locked(lock, lambda: progress(f"waiting for another process to fetch {title}")):
             if package.is_fetched:
                 return
             progress(f"fetching {title}" + (", and compiling it" if package.origin == "go" else ""))
@@ -60,22 +59,3 @@ async def _install(package: Package) -> None:
     if missing := [name for name in package.programs if not package.path_of(name).exists()]:
         raise PermanentError(f"the package has no {', '.join(missing)}")
     package.receipt.touch()
-
-
-@asynccontextmanager
-async def _locked(path: Path, on_wait: Callable[[], object]) -> AsyncIterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-
-        def acquire() -> bool:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-            return True
-
-        if not acquire():
-            on_wait()
-        while not acquire():
-            await asyncio.sleep(0.1)
-        yield
