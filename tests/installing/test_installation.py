@@ -68,7 +68,7 @@ class Installed:
     def _admit_to(self, kafka):
         homes = {
             "installation": ["client"],
-            "installation/web": ["client"],
+            "installation/web": ["server"],
             "installation/coordinator": ["coordinator"],
             "eu": ["agent", "--cluster=eu"],
         }
@@ -175,7 +175,8 @@ def test_doctor_finds_nothing_wrong_for_any_party(installed):
     def well(*areas):
         return {(area, "ok") for area in ("keys", "broker", "clock", *areas)}
 
-    assert doctor(installed.admin) == well("coordinator", "clusters") | {("topics", "skipped")}
+    hidden_from_admin = {("topics", "skipped"), ("keys", "skipped")}
+    assert doctor(installed.admin) == well("coordinator", "clusters") | hidden_from_admin
     assert doctor(installed.coordinator.variables) == well("coordinator", "clusters", "topics")
     of_agent = well("topics", "kubernetes", "limits", "git", "registries", "programs")
     assert doctor(installed.agent.variables) - {("coordinator", "ok")} == of_agent

@@ -1,6 +1,7 @@
 """`init`, `enrol` and `doctor` where no installation has to run."""
 
 import asyncio
+import base64
 import json
 import socket
 import stat
@@ -21,6 +22,7 @@ from towpath.bus.signing import Signer
 from towpath.cli.main import build
 from towpath.client.presence import COORDINATOR
 from towpath.installing.doctor.examining import examine
+from towpath.kube import credentials
 from towpath.model.errors import InputError
 from towpath.model.image_reference import ImageReference
 from towpath.model.status import Heartbeat
@@ -78,15 +80,24 @@ def test_the_network_policy_admits_nobody_and_lets_out_the_ports_in_use():
     assert [port["port"] for port in policy["egress"][-1]["ports"]] == [5000, 7999, 9092, 9095]
 
 
-def test_a_cluster_wide_agent_may_deploy_anywhere_but_not_change_the_cluster(cluster, namespace):
+def act_as_the_agents_pod(cluster, namespace, monkeypatch):
+    """What a kubelet mounts and sets, but in the working folder."""
+    server = json.loads(cluster.kubeconfig.read_text())["clusters"][0]["cluster"]
+    Path("token").write_text(cluster.kubectl("create", "token", "towpath-agent", "-n", namespace).strip())
+    Path("ca.crt").write_bytes(base64.b64decode(server["certificate-authority-data"]))
+    Path("namespace").write_text(namespace)
+    monkeypatch.setattr(credentials, "POD_ACCOUNT", Path.cwd())
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", server["server"].rpartition(":")[2])
+
+
+def test_a_cluster_wide_agent_may_deploy_anywhere_but_make_no_cluster_role(cluster, namespace, monkeypatch):
     command(f"enrol eu --cluster-wide --agent-namespace {namespace} {ADMIN}")
     cluster.kubectl("apply", "--warnings-as-errors", "-k", "eu")
     try:
         account = f"system:serviceaccount:{namespace}:towpath-agent"
-        config = json.loads(cluster.kubeconfig.read_text())
-        config["users"][0]["user"]["as"] = account
-        Path("kubeconfig").write_text(json.dumps(config))
-        found = problems("eu/towpath.yaml", {"TOWPATH_AGENT_KUBECONFIG": "kubeconfig"})
+        act_as_the_agents_pod(cluster, namespace, monkeypatch)
+        found = problems("eu/towpath.yaml")
         assert "kubernetes" not in found
         assert "warning limits: a release may deploy to the agent's own namespace" in found
         with pytest.raises(AssertionError, match="forbidden"):

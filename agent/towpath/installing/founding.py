@@ -32,7 +32,7 @@ def found(folder: Path, installation: str, bus: BusAccess, *, namespace: str, im
         overlay.allow_calls("towpath", bus.ports)
         overlay.write()
     there = shlex.quote(str(folder))
-    acls = "grant the ACLs of `towpath topics --acls coordinator`, and to the other two of `--acls client`"
+    acls = "grant them, in that order, the ACLs of `towpath topics --acls client`, `coordinator` and `server`"
     return [
         f"export TOWPATH_CONFIG={shlex.quote(str(folder.absolute() / SETTINGS))}",
         *(login.to_do for login in logins.values() if login.to_do),

@@ -10,7 +10,7 @@ from towpath.client.installation import Installation, connect
 from towpath.client.presence import COORDINATOR
 from towpath.coordinator.process import HEARTBEAT
 from towpath.installing.doctor.clock import compare_clocks
-from towpath.installing.doctor.findings import Finding, failed, ok, party_of, warning
+from towpath.installing.doctor.findings import Finding, failed, ok, party_of, skipped, warning
 from towpath.installing.doctor.keys import public_key
 from towpath.model.errors import PermanentError, TowpathError
 from towpath.rules.world import Sighting
@@ -43,10 +43,11 @@ async def check_installation(
 
 def _check_own_key(settings: Settings, follower: Follower) -> Iterator[Finding]:
     if party_of(settings) == "client" and (key := public_key(settings.key)):
-        identity = follower.configuration.identity_by_key.get(key)
-        # The journal does not list the admins: only the coordinator's settings do.
-        owner = identity.title if identity else "no Identity, so it must be among the coordinator's admins"
-        yield ok("keys", f"key belongs to {owner}")
+        if identity := follower.configuration.identity_by_key.get(key):
+            yield ok("keys", f"key belongs to {identity.title}")
+        else:
+            cause = "no Identity lists the key, and only the coordinator knows its admins"
+            yield skipped("keys", cause, "unless it is an admin's, add it to an Identity's `keys`")
 
 
 async def _check_presence(follower: Follower) -> list[Finding]:
