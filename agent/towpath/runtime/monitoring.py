@@ -2,6 +2,7 @@
 
 `/healthz` fails only where a restart would help. A task that fails ends the process, which leaves an event
 loop that is stuck, and then nothing answers. `/readyz` says whether the service could do its work now.
+`/metrics` is for Prometheus.
 """
 
 import asyncio
@@ -63,6 +64,10 @@ async def open_monitoring(settings: MonitoringSettings) -> AsyncIterator[Readine
         return
     from aiohttp import web
 
+    from towpath.runtime.metrics import EXPOSITION_TYPE, exposition
+
+    exposed, good_until = b"", 0.0
+
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -71,8 +76,17 @@ async def open_monitoring(settings: MonitoringSettings) -> AsyncIterator[Readine
         text = "".join(f"{name}: {obstacle or 'ok'}\n" for name, obstacle in obstacles.items())
         return web.Response(text=text, status=503 if any(obstacles.values()) else 200)
 
+    async def metrics(_: web.Request) -> web.Response:
+        nonlocal exposed, good_until
+        obstacles = await readiness.obstacles()
+        if (began := time.monotonic()) >= good_until:
+            exposed = exposition(obstacles)
+            # However large the fleet and however often anyone asks, it takes at most a tenth of the time.
+            good_until = began + 10 * (time.monotonic() - began)
+        return web.Response(body=exposed, headers={"content-type": EXPOSITION_TYPE})
+
     routes = web.Application()
-    routes.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    routes.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
     runner = web.AppRunner(routes, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
