@@ -109,3 +109,15 @@ def test_another_repository_has_a_checkout_of_its_own(render):
 def test_bad_input_is_named(render, arguments, complaint):
     with pytest.raises(InputError, match=complaint):
         render(arguments)
+
+
+@pytest.mark.parametrize(
+    ("images", "complaint"),
+    [
+        ("--image =reg.test/api:7", "is not REF or NAME=REF"),
+        ("--image api=reg.test/api:7 --image api=reg.test/api:8", "given twice for api"),
+    ],
+)
+def test_an_image_flag_that_a_release_would_refuse_is_refused(render, images, complaint):
+    with pytest.raises(InputError, match=complaint):
+        render(f"--env dev {images}")

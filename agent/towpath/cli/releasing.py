@@ -60,26 +60,13 @@ def release(
         version=version,
         commit=commit,
         sources=flags.pairs("--source", "NAME=REV", source),
-        images=[_image_request(text) for text in image or ()],
+        images=flags.images(image),
         based_on=based_on,
         origin={"ref": origin_ref, "commit": origin_commit, "build_url": build_url or None},
         annotations=flags.pairs("--annotation", "KEY=VALUE", annotation),
         reason=reason,
     )
     submit(request, config, output, flags.waiting(wait, until, timeout))
-
-
-def _image_request(text: str) -> dict[str, str | None]:
-    from towpath.model.image_reference import ImageReference
-
-    name, sign, reference = text.rpartition("=")
-    if sign and not (name and reference):
-        raise InputError(f"--image: {text!r} is not REF or NAME=REF")
-    try:
-        ImageReference.parse(reference)
-    except InputError as error:
-        raise InputError(f"--image: {error}") from None
-    return {"name": name or None, "reference": reference}
 
 
 @commands.command()

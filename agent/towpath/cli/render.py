@@ -5,15 +5,16 @@ from typing import Annotated
 import typer
 import yaml
 
+from towpath.cli import request_flags as flags
 from towpath.cli.document_files import BadDocuments, files_at, parse_documents
 from towpath.cli.options import Format, Output
 from towpath.cli.output import harmless, show, show_json, tell
 from towpath.model.documents import Cluster, ClusterSpec, Metadata
 from towpath.model.errors import InputError
-from towpath.model.image_reference import ImageReference
 from towpath.model.pipeline import Environment
 from towpath.model.promotion import Target
-from towpath.model.release import ImageChoice, Release
+from towpath.model.release import Release
+from towpath.model.requests import ReleaseRequest
 from towpath.model.scalars import kubernetes_scalar
 from towpath.model.source import DEFAULT_SOURCE, Source
 from towpath.model.validation import Invalid, suggestion, validate_strictly
@@ -57,7 +58,7 @@ def render(
     sources = configuration.pipelines[app].spec.all_sources
     result = run_main(
         preview(
-            _release(app, version, sources, image or []),
+            _release(app, version, sources, image),
             env,
             _choose_target(configuration, app, environments[env], cluster, namespace),
             recipe_of(configuration, app, environments[env]),
@@ -90,17 +91,19 @@ def _read_configuration(files: list[Path], app: str) -> Configuration:
     return configuration
 
 
-def _release(app: str, version: str, sources: dict[str, Source], images: list[str]) -> Release:
-    fields = {"app": app, "version": version, "number": 0, "sources": {}, "by": "", "at": datetime.now(UTC)}
-    release = validate_strictly(Release, fields)
-    choices = []
-    for text in images:
-        name, _, written = text.rpartition("=")
-        reference = ImageReference.parse(written)
-        choices.append(
-            ImageChoice(name=name or reference.repository, reference=str(reference), chosen_in=version)
-        )
-    return release.model_copy(update={"sources": sources, "images": choices})
+def _release(app: str, version: str, sources: dict[str, Source], images: list[str] | None) -> Release:
+    request = flags.checked(
+        ReleaseRequest, flags={"version": "--version"}, app=app, version=version, images=flags.images(images)
+    )
+    return Release(
+        app=app,
+        version=request.version,
+        number=0,
+        sources=sources,
+        images=request.image_choices(),
+        by="",
+        at=datetime.now(UTC),
+    )
 
 
 def _choose_target(

@@ -10,7 +10,7 @@ from towpath.model.durations import parse_duration
 from towpath.model.errors import InputError
 
 if TYPE_CHECKING:
-    from towpath.model.requests import Request
+    from towpath.model.requests import ImageRequest, Request
 
 R = TypeVar("R", bound="Request")
 
@@ -92,6 +92,23 @@ def pairs(flag: str, shape: str, texts: list[str] | None) -> dict[str, str]:
             raise InputError(f"{flag}: {text!r} is not {shape}")
         if found.setdefault(key, value) != value:
             raise InputError(f"{flag}: {key} is given twice")
+    return found
+
+
+def images(texts: list[str] | None) -> list["ImageRequest"]:
+    from towpath.model.image_reference import ImageReference
+    from towpath.model.requests import ImageRequest
+
+    found = []
+    for text in texts or ():
+        name, sign, reference = text.rpartition("=")
+        if sign and not (name and reference):
+            raise InputError(f"--image: {text!r} is not REF or NAME=REF")
+        try:
+            ImageReference.parse(reference)
+        except InputError as error:
+            raise InputError(f"--image: {error}") from None
+        found.append(ImageRequest(name=name or None, reference=reference))
     return found
 
 

@@ -6,8 +6,10 @@ from pydantic import Field
 
 from towpath.model.base import Duration, Model, Name, Revision, Version, text_like
 from towpath.model.documents import Document, DocumentMistake
+from towpath.model.errors import InputError
 from towpath.model.event import Payload
-from towpath.model.release import Origin
+from towpath.model.image_reference import ImageReference
+from towpath.model.release import ImageChoice, Origin
 
 SYSTEM = "_system"
 FROM_NOTHING = "none"
@@ -52,6 +54,17 @@ class ReleaseRequest(AppRequest):
     """A version or an environment whose whole lock to start from, or `none` to carry nothing over."""
     origin: Origin = Origin()
     annotations: dict[str, str] = Field(default_factory=dict)
+
+    def image_choices(self) -> list[ImageChoice]:
+        choices: dict[str, ImageChoice] = {}
+        for image in self.images:
+            reference = ImageReference.parse(image.reference)
+            choice = ImageChoice(
+                name=image.name or reference.repository, reference=str(reference), chosen_in=self.version
+            )
+            if choices.setdefault(choice.name, choice) != choice:
+                raise InputError(f"--image is given twice for {choice.name}")
+        return list(choices.values())
 
 
 class RolloutRequest(AppRequest):

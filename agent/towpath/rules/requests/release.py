@@ -118,18 +118,10 @@ def _revisions(case: Case, request: ReleaseRequest) -> dict[str, str]:
 
 
 def _choices(request: ReleaseRequest) -> list[ImageChoice]:
-    choices: dict[str, ImageChoice] = {}
-    for image in request.images:
-        try:
-            reference = ImageReference.parse(image.reference)
-        except InputError as error:
-            raise Refusal(str(error)) from None
-        choice = ImageChoice(
-            name=image.name or reference.repository, reference=str(reference), chosen_in=request.version
-        )
-        if choices.setdefault(choice.name, choice) != choice:
-            raise Refusal(f"--image is given twice for {choice.name}")
-    return list(choices.values())
+    try:
+        return request.image_choices()
+    except InputError as error:
+        raise Refusal(str(error)) from None
 
 
 def _fingerprint(
