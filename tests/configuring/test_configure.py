@@ -82,6 +82,7 @@ def test_the_coordinators_refusal_has_file_and_line_and_takes_none_of_the_docume
     result = configure("-f", "a.yaml", "-o", "json")
     answer = json.loads(result.stdout)
     assert (result.returncode, answer["accepted"], answer["mistakes"][0]["line"]) == (1, False, 23)
+    assert result.stderr.startswith("refused: ")
     assert "a.yaml:23: Pipeline/bad: spec.environments[0].targets[0].cluster: there is no" in result.stderr
     assert changes(configure("-f", "-", stdin=pipeline("good"))) == ["Pipeline/good added"]
 

@@ -79,7 +79,7 @@ class Sender:
         if self.output is Format.JSON:
             show_json({**answer.to_json(), "mistakes": [asdict(one) for one in findings]}, one_line=one_line)
         if not answer.accepted:
-            complain(answer.message)
+            tell(f"refused: {answer.message}")
             for line in (*answer.details, *findings):
                 tell(str(line))
         elif self.output is Format.TEXT:
