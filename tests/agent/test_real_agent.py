@@ -156,6 +156,20 @@ async def test_an_apply_whose_render_cannot_be_made_again_fails_and_changes_noth
     assert harness.cluster.get("namespace", harness.namespace) is None
 
 
+async def test_a_generated_parameter_outlives_the_cache_before_the_first_install(harness):
+    parameters = [{"name": name, "generate": "expression", "from": "[a-z]{20}"} for name in "AB"]
+    login = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}}
+    template = {"apiVersion": "template.openshift.io/v1", "kind": "Template", "parameters": parameters}
+    objects = [login | {"stringData": {"a": "${A}", "b": "${B}"}}]
+    harness.repo.commit({"db.json": json.dumps(template | {"objects": objects})})
+    harness.start()
+    apply = await harness.prepare()
+    shutil.rmtree(harness.folder / "cache/lab/prepared")
+    report = (await harness.ask("apply", **apply)).report
+    assert report.phase == "succeeded", report.problems
+    assert len(set(harness.live("secret", "login")["data"].values())) == 2
+
+
 async def test_a_prepare_is_answered_again_after_a_restart_with_the_same_render(harness):
     harness.repo.commit(RANDOM_CHART)
     harness.start()

@@ -129,7 +129,14 @@ class Preparer:
                 order.release.sources[name].repo, pins[source_pin(name)]
             ),
             live=live,
+            seed=self._seed(order),
         )
+
+    def _seed(self, order: Promotion) -> bytes:
+        """The same whenever this release is prepared here, so that losing the cache changes no password."""
+        release = order.release
+        parts = ["seed", release.app, release.at.isoformat(), order.environment, order.target.name]
+        return hmac.digest(self._hash_key, canonical_json(parts), "sha256")
 
     async def _resolve_sources(self, order: Promotion) -> Pins:
         """Also those that no step here uses, so that the first report locks them all at one moment."""

@@ -1,5 +1,6 @@
 """What goes into a render, and what comes out."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +44,8 @@ class RenderRequest:
     """None renders offline."""
     mirrors: GitMirrors | None = None
     """Fetches a kustomization's remote bases. Without it they are refused."""
+    seed: bytes = field(default_factory=secrets.token_bytes, repr=False)
+    """Secret. A template's new generated parameters follow from it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Renders a source and applies it."""
 
+import hmac
 from contextlib import AsyncExitStack
 
 from towpath.agent.site import Outcome
@@ -41,6 +42,7 @@ class Deploy(StepKind):
                 redactor=bench.redactor,
                 live=await stack.enter_async_context(bench.live(step, helm_release)),
                 mirrors=bench.mirrors,
+                seed=hmac.digest(bench.seed, step.title.encode(), "sha256"),
             )
             rendered = await render(request, bench.settings.render, bench.settings.cache_folder / "render")
         skips_tests = request.live is not None and not helm.test

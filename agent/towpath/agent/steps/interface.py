@@ -4,6 +4,7 @@ The objects in a draft have their images locked and imported, are dry-run and ha
 cluster. No kind of step has to see to any of that.
 """
 
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -44,6 +45,8 @@ class Bench:
     """Takes the name of a source."""
     live: Callable[[Step, str], AbstractAsyncContextManager[LiveTarget | None]]
     """Takes a step and the name of its Helm release. It gives None where there is no cluster."""
+    seed: bytes = field(default_factory=secrets.token_bytes, repr=False)
+    """Secret, for whatever a step makes up."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """OpenShift Templates, processed here, so that neither `oc` nor an OpenShift server is needed."""
 
 import contextlib
+import hmac
 import json
 import re
 
@@ -97,8 +98,11 @@ async def _generated(
         if rest := keys.keys() - values.keys():
             values |= await live_values(live, template, known | values, rest, namespace, secrets=False)
     for name, key in keys.items():
+        seed = hmac.digest(job.request.seed, key.encode(), "sha256")
         try:
-            values[name] = job.generated.setdefault(key, values.get(name) or generate(expressions[name]))
+            values[name] = job.generated.setdefault(
+                key, values.get(name) or generate(expressions[name], seed)
+            )
         except InputError as error:
             raise InputError(f"{template.place}: parameter {name}: {error}") from None
     job.request.redactor.add(values)
