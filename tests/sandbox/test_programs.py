@@ -49,9 +49,9 @@ async def test_the_pinned_copy_comes_before_the_one_on_path(installer, tmp_path)
     assert find_program("crane").is_relative_to(tmp_path / "cache")
 
 
-@pytest.mark.parametrize(("name", "advice"), [("helm", "`towpath tools`"), ("oc", "`towpath tools --all`")])
-def test_a_missing_program_names_the_command_that_fetches_it(installer, name, advice):
-    with pytest.raises(PermanentError, match=advice):
+@pytest.mark.parametrize("name", ["helm", "helm3"])
+def test_a_missing_program_names_the_command_that_fetches_it(installer, name):
+    with pytest.raises(PermanentError, match=f"`towpath tools {name}`"):
         find_program(name)
 
 

@@ -17,7 +17,7 @@ commands = typer.Typer()
 def tools(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]…", help="Only these.")] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also Kafka, sops, cosign and what only the tests need.")
+        bool, typer.Option("--all", help="Also Kafka, helm3, cosign and what only the tests need.")
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:

@@ -20,9 +20,9 @@ unset _name
 
 def write_shell_files(sandbox: Sandbox) -> None:
     sandbox.bin.mkdir()
+    # A shell passes over a link that leads nowhere, until `towpath tools` has fetched its program.
     for name in _ON_PATH:
-        if PROVIDERS[name].is_fetched:
-            (sandbox.bin / name).symlink_to(PROVIDERS[name].path_of(name))
+        (sandbox.bin / name).symlink_to(PROVIDERS[name].path_of(name))
     (sandbox.bin / "towpath").write_text(f'#!/bin/sh\nexec {shlex.join(python_command("towpath"))} "$@"\n')
     (sandbox.bin / "towpath").chmod(0o755)
     exports = [f"export {name}={shlex.quote(value)}\n" for name, value in sandbox.variables.items()]

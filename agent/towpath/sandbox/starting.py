@@ -23,7 +23,16 @@ from towpath.sandbox.shell import write_shell_files
 
 Progress = Callable[[str], object]
 
-_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "crane", "kustomize", "helm")
+_PROGRAMS = (
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kubectl",
+    "crane",
+    "kustomize",
+    "helm",
+    "sops",
+)
 
 
 async def bring_up(

@@ -50,7 +50,7 @@ PACKAGES = (
     Package("kubernetes-helm", "4.2.0", _named("helm")),
     Package("kubernetes-helm", "3.19.0", {"helm3": "helm"}, optional=True),
     Package("openshift-cli", "4.20.2", _named("oc"), optional=True),
-    Package("go-sops", "3.13.1", _named("sops"), optional=True),
+    Package("go-sops", "3.13.1", _named("sops")),
     Package("age", "1.3.1", _named("age", "age-keygen"), optional=True),
     Package("cosign", "3.0.4", _named("cosign"), optional=True),
     Package("openssh", "10.5p1", _named("ssh", "sshd", "ssh-keygen", "ssh-keyscan"), optional=True),
@@ -72,5 +72,4 @@ def find_program(name: str) -> Path:
         return Path(found).absolute()
     if package is None:
         raise PermanentError(f"{name} is not installed, or not on PATH")
-    command = "towpath tools --all" if package.optional else "towpath tools"
-    raise PermanentError(f"{name} is not installed; `{command}` fetches it")
+    raise PermanentError(f"{name} is not installed; `towpath tools {name}` fetches it")
