@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from towpath.cli.phrases import effects_in_words, next_line
+from towpath.cli.phrases import next_line
 from towpath.cli.screen import badge, line, paragraphs, table
 from towpath.model.status import Change
 from towpath.rules.world import moment
-from towpath.views.diff import Diff, EnvironmentDiff, PlanGroup
+from towpath.views.diff import Diff, EnvironmentDiff, PlanGroup, hunk_lines
+from towpath.views.phrases import effects_in_words
 
 _SIGNS = {"created": "+", "pruned": "-", "recreated": "!", "kept": "=", "run": ">"}
 _STYLES = {"+": "green", "-": "red", "!": "red", "~": "yellow", "@": "cyan"}
@@ -67,6 +68,5 @@ def _object_line(change: Change, has_steps: bool) -> Text:
 
 
 def _hunks(unified: str) -> Iterator[Text]:
-    lines = unified.split("\n") if unified else []
-    for text in lines[2:] if unified.startswith("--- ") else lines:
+    for text in hunk_lines(unified):
         yield line((text, _STYLES.get(text[:1], "")), indent=4)

@@ -7,25 +7,17 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from towpath.cli.screen import badge, line
-from towpath.rules.wording import listing
 from towpath.rules.world import moment
 from towpath.views.history import EVENTS, Happening
+from towpath.views.phrases import remarks_on
 
 _EVENT_WIDTH = max(map(len, EVENTS))
 _COLUMNS = ("time", "event", "app", "version", "environment", "target", "by", "reason", "approvers", "commit")
 _FORMULA_SIGNS = ("=", "+", "-", "@")
-# A rollout's own lines would repeat who released it, and why.
-_UNSIGNED = ("started", "succeeded", "failed", "rolled-back", "removed")
 
 
 def happening_line(one: Happening) -> Text:
-    remarks = []
-    if one.by and one.event not in _UNSIGNED:
-        remarks.append(f"by {one.by}" + (f": {one.reason}" if one.reason else ""))
-    if one.event == "succeeded" and one.approvers:
-        remarks.append(f"approved by {listing(one.approvers)}")
-    if one.event in ("released", "promoted", "succeeded"):
-        remarks += [f"{key}={value}" for key, value in one.annotations.items()]
+    remarks = remarks_on(one)
     return line(
         (f"{moment(one.time)}  ", "dim"),
         badge(one.event, one.event.ljust(_EVENT_WIDTH)),

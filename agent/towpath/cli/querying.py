@@ -7,22 +7,21 @@ from pathlib import Path
 from typing import NoReturn
 
 from towpath.cli.output import tell
-from towpath.cli.reading import (
+from towpath.client.following import Follower, follow
+from towpath.client.installation import Installation, connect
+from towpath.client.journal import read_history
+from towpath.client.lookups import (
     chain_of,
+    changes_cited,
     coordinator_of,
     known_app,
     require_environment,
     state_with,
-    warn_if_stale,
 )
-from towpath.client.following import Follower, follow
-from towpath.client.installation import Installation, connect
-from towpath.client.journal import find_entry, read_history
 from towpath.model.errors import InputError
 from towpath.model.event import Event
-from towpath.model.facts import ChangesListed, Fact
+from towpath.model.facts import Fact
 from towpath.model.requests import SYSTEM
-from towpath.model.status import Change
 from towpath.model.validation import suggestion
 from towpath.runtime.settings.loading import load_settings
 from towpath.views.diff import Diff, plans_cited, view_diff
@@ -85,13 +84,8 @@ async def follow_happenings(
 class _Telling:
     def __init__(self, selection: Selection, narrator: Narrator) -> None:
         self._selection, self._narrator = selection, narrator
-        self._positions: dict[str | None, int] = {}
 
     def of(self, event: Event[Fact]) -> list[Happening]:
-        # What arrives while the past is being read comes a second time from the follower.
-        if (position := event.position or 0) <= self._positions.get(event.subject, 0):
-            return []
-        self._positions[event.subject] = position
         return list(filter(self._selection.takes, self._narrator.tell(event)))
 
     async def so_far(self, installation: Installation) -> list[Happening]:
@@ -104,7 +98,7 @@ async def read_why(config: Path | None, app: str, version: str, environment: str
     async with _looking_at(config, app) as (installation, follower):
         _require_in_pipeline(follower, app, environment)
         state, world = await state_with(installation, follower.app(app), version), follower.world()
-        warn_if_stale(follower)
+        _warn_if_stale(follower)
         chain = (
             await chain_of(installation, app)
             if has_used_approvals(state, version, world, environment)
@@ -117,20 +111,14 @@ async def read_diff(config: Path | None, app: str, version: str, environment: st
     async with _looking_at(config, app) as (installation, follower):
         _require_in_pipeline(follower, app, environment)
         state, world = await state_with(installation, follower.app(app), version), follower.world()
-        warn_if_stale(follower)
-        cited = {
-            one.id: one.changes.near for one in plans_cited(state, version, world, environment) if one.changes
-        }
-        changes: dict[str, list[Change]] = {}
-
-        def completes(fact: Fact) -> bool:
-            if isinstance(fact, ChangesListed) and fact.promotion in cited:
-                changes[fact.promotion] = fact.changes
-            return len(changes) == len(cited)
-
-        if cited:
-            await find_entry(installation, app, min(cited.values()), completes)
+        _warn_if_stale(follower)
+        changes = await changes_cited(installation, app, plans_cited(state, version, world, environment))
         return view_diff(state, version, world, changes, environment)
+
+
+def _warn_if_stale(follower: Follower) -> None:
+    if trouble := coordinator_of(follower).trouble:
+        tell(f"warning: {trouble}, so this may be out of date")
 
 
 def _require_in_pipeline(follower: Follower, app: str, environment: str | None) -> None:

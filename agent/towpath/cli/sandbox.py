@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from towpath.cli.options import Format, Output
-from towpath.cli.output import show_json, tell
+from towpath.cli.output import show, show_json, tell
 from towpath.runtime.lifetime import run_main
 from towpath.sandbox.folder import Sandbox
 
@@ -52,6 +52,18 @@ def up(
         )
     tell(f"to use it:   . {shlex.quote(str(sandbox.env_file))}")
     tell(f"to stop it:  towpath sandbox down {shlex.quote(str(sandbox.folder))}")
+
+
+@_sandbox.command()
+def serve(folder: Folder, output: Output = Format.TEXT) -> None:
+    """Add the web page and the HTTP API as the part `serve`, and print the address and a token."""
+    from towpath.sandbox.serving import start_serving
+
+    url, token = run_main(start_serving(Sandbox.open(folder)))
+    if output is Format.JSON:
+        show_json({"url": url, "token": token})
+    else:
+        show(f"open:     {url}\nsign in:  {token}")
 
 
 @_sandbox.command()

@@ -12,21 +12,19 @@ from towpath.model.durations import roughly
 from towpath.rules.gates.freeze import unfreeze_command
 from towpath.rules.wording import counted, listing
 from towpath.rules.world import moment
-from towpath.views.clusters import ClusterView
 from towpath.views.findings import Finding
+from towpath.views.matrix import by_columns, foremost_stop, pressing_findings, versions_held
+from towpath.views.phrases import cluster_remarks, target_remarks
 from towpath.views.status import AppStatus, EnvironmentStatus, Status
 from towpath.views.targets import TargetStatus
 
-_MOST_COLUMNS = 6
 _MOST_ROWS = 12
 """Beyond this, targets and clusters that are well are counted and not listed, unless `--all` asks."""
-_ROUTINE = ("manual", "succeeded", "prepared")
 
 
 def fleet_lines(status: Status, *, everything: bool) -> list[Text]:
-    blocks = [_matrix(apps, columns) for columns, apps in _by_columns(status.apps).items()]
-    findings = [one for app in status.apps for there in app.environments for one in there.findings]
-    blocks.append(finding_lines((one for one in findings if one.state not in _ROUTINE), status.time))
+    blocks = [_matrix(apps, columns) for columns, apps in by_columns(status.apps).items()]
+    blocks.append(finding_lines((one for app in status.apps for one in pressing_findings(app)), status.time))
     if not status.apps:
         blocks.append([line("no pipeline is configured; see: towpath configure --help")])
     return _framed(status, blocks, everything)
@@ -54,21 +52,6 @@ def _framed(status: Status, blocks: list[list[Text]], everything: bool) -> list[
     return paragraphs(whole)
 
 
-def _by_columns(apps: list[AppStatus]) -> dict[tuple[str, ...], list[AppStatus]]:
-    """Apps share a table for as long as it stays narrow."""
-    tables: list[tuple[list[str], list[AppStatus]]] = []
-    for app in sorted(apps, key=lambda one: -len(one.environments)):
-        names = [there.name for there in app.environments]
-        for columns, members in tables:
-            if len({*columns, *names}) <= max(_MOST_COLUMNS, len(columns)):
-                columns += [name for name in names if name not in columns]
-                members.append(app)
-                break
-        else:
-            tables.append((names, [app]))
-    return {tuple(columns): sorted(members, key=lambda one: one.app) for columns, members in tables}
-
-
 def _matrix(apps: list[AppStatus], columns: tuple[str, ...]) -> list[Text]:
     rows = []
     for app in apps:
@@ -77,19 +60,13 @@ def _matrix(apps: list[AppStatus], columns: tuple[str, ...]) -> list[Text]:
     return table(rows, heading=["APP", *(name.upper() for name in columns)])
 
 
-def _versions(there: EnvironmentStatus) -> str:
-    return "/".join(there.holds) if len(there.holds) <= 2 else f"{len(there.holds)} versions"
-
-
 def _cell(there: EnvironmentStatus) -> Text:
     word = "" if there.state == "healthy" or (there.state == "empty" and there.activity) else there.state
-    words = " ".join(filter(None, (_versions(there), word)))
+    words = " ".join(filter(None, (versions_held(there), word)))
     marks = [badge(there.state, words)] if words else []
-    running = [stop for stop in there.activity if stop.state == "running"]
-    for stop in (running or there.activity)[-1:]:
-        if stop.version not in there.holds or there.state not in ("updating", "failed"):
-            state = "partial" if stop.state == "succeeded" else stop.state
-            marks.append(badge(state, state if [stop.version] == there.holds else f"{stop.version} {state}"))
+    if stop := foremost_stop(there):
+        state = "partial" if stop.state == "succeeded" else stop.state
+        marks.append(badge(state, state if [stop.version] == there.holds else f"{stop.version} {state}"))
     marks += [badge("frozen")] if there.frozen else []
     return Text(" ").join(marks)
 
@@ -120,13 +97,7 @@ def _is_well(target: TargetStatus) -> bool:
 
 
 def _remarks(target: TargetStatus, now: datetime) -> Text:
-    remarks = [f"to {target.ordered}"] if target.ordered not in (None, target.holds) else []
-    remarks += [target.message]
-    remarks += [target.absence.cause] if target.absence and target.absence.cause != target.message else []
-    remarks += ["left behind"] if target.left_behind else []
-    remarks += ["its cluster is suspended"] if target.suspended else []
-    remarks += [f"health not checked: {listing(target.unchecked)}"] if target.unchecked else []
-    words = "; ".join(filter(None, remarks))
+    words = target_remarks(target)
     is_dated = target.since and target.state in ("healthy", "updating", "failed")
     age = f"for {roughly(now - target.since)}" if target.since and is_dated else ""
     return line((age, "dim"), "; " if age and words else "", words)
@@ -154,7 +125,7 @@ def _clusters(status: Status, everything: bool) -> list[Text]:
             badge(one.state),
             _contact(one.last_contact, status.time),
             one.agent_version or "",
-            _note(one),
+            (cluster_remarks(one), style_of(one.state)),
         ]
         for one in listed
     ]
@@ -169,11 +140,3 @@ def _clusters(status: Status, everything: bool) -> list[Text]:
 
 def _contact(time: datetime | None, now: datetime) -> str:
     return ago(time, now) if time else "never"
-
-
-def _note(cluster: ClusterView) -> Text:
-    notes = ["; ".join(filter(None, (cluster.trouble, cluster.remedy)))]
-    for hold in cluster.holds:
-        scope = f"namespace {hold.namespace}" if hold.namespace else "the whole cluster"
-        notes.append(f"{scope} is held" + (f": {hold.reason}" if hold.reason else ""))
-    return line(("; ".join(filter(None, notes)), style_of(cluster.state)))

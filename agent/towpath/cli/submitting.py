@@ -9,11 +9,11 @@ from towpath.cli.options import Format
 from towpath.cli.output import ExitCode, show_json, tell
 from towpath.cli.phrases import finding_lines
 from towpath.cli.progress import progress_display
-from towpath.cli.reading import coordinator_of, require_environment, state_with
 from towpath.cli.request_flags import Waiting
 from towpath.cli.screen import line, print_lines
 from towpath.client.following import Follower, follow
 from towpath.client.installation import Installation, connect
+from towpath.client.lookups import coordinator_of, require_environment, state_with
 from towpath.client.requesting import VALIDITY, send, signing_key
 from towpath.model.durations import format_duration
 from towpath.model.errors import PermanentError, TemporaryError

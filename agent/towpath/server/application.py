@@ -11,11 +11,13 @@ from towpath.model.api import Trouble
 from towpath.model.errors import TowpathError
 from towpath.rules.access import Refusal
 from towpath.runtime.lifetime import first_cause
+from towpath.runtime.settings.page import PageSettings
 from towpath.server.description import describe
 from towpath.server.errors import TurnedAway, turned_away
 from towpath.server.responses import json_response
 from towpath.server.routes import ROUTERS
 from towpath.server.services import Services
+from towpath.server.web.routes import page_routes
 
 _EXPECTED = (TowpathError, Refusal, ExceptionGroup, HTTPException, RequestValidationError)
 
@@ -25,12 +27,13 @@ class _Application(FastAPI):
         return describe()
 
 
-def build_application(services: Services) -> FastAPI:
+def build_application(services: Services, page: PageSettings) -> FastAPI:
     # FastAPI's own pages load their scripts from elsewhere.
     application = _Application(docs_url=None, redoc_url=None, redirect_slashes=False)
     application.state.services = services
     for router in ROUTERS:
         application.include_router(router)
+    application.router.routes += page_routes(services, page)
     for kind in (*_EXPECTED, Exception):
         application.add_exception_handler(kind, _explain)
     return application

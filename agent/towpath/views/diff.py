@@ -54,6 +54,12 @@ class Diff(Model):
     environments: list[EnvironmentDiff]
 
 
+def hunk_lines(unified: str) -> list[str]:
+    """Without the two that name files."""
+    lines = unified.split("\n") if unified else []
+    return lines[2:] if unified.startswith("--- ") else lines
+
+
 def plans_cited(state: AppState, version: str, world: World, environment: str | None) -> list[Order]:
     """The prepares whose changes `view_diff` needs from the journal."""
     names = [environment] if environment else world.configuration.environments(state.app)

@@ -71,7 +71,7 @@ def view_status(
 ) -> Status:
     configuration, blindness = world.configuration, coordinator.trouble if coordinator else ""
     names = [app] if app else sorted({*configuration.pipelines, *states})
-    viewed = (_view_app(states.get(one) or AppState(app=one), world, environment, blindness) for one in names)
+    viewed = (view_app(states.get(one) or AppState(app=one), world, environment, blindness) for one in names)
     apps = [one for one in viewed if one.environments or app]
     used = {target.target.partition("/")[0] for one in apps for e in one.environments for target in e.targets}
     clusters = [name for name in configuration.clusters if name in used or not (app or environment)]
@@ -89,7 +89,7 @@ def _overlaps(freeze: Freeze, app: str | None, environment: str | None) -> bool:
     return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
-def _view_app(state: AppState, world: World, only: str | None, blindness: str) -> AppStatus:
+def view_app(state: AppState, world: World, only: str | None, blindness: str) -> AppStatus:
     configuration = world.configuration
     retired = (name for name in state.environments if left_behind(state, name, configuration))
     names = dict.fromkeys([*configuration.environments(state.app), *retired])

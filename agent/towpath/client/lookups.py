@@ -1,16 +1,18 @@
-"""Looks up what a command names in the followed state, or says what there is instead."""
+"""Looks up what a command or a page names in the followed state, or says what there is instead."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from towpath.cli.output import tell
 from towpath.client.following import Follower
 from towpath.client.installation import Installation
-from towpath.client.journal import read_history
+from towpath.client.journal import find_entry, read_history
 from towpath.client.presence import COORDINATOR
 from towpath.model.errors import InputError
 from towpath.model.event import Event
-from towpath.model.facts import Fact
+from towpath.model.facts import ChangesListed, Fact
+from towpath.model.rollout import Order
 from towpath.model.state import AppState
+from towpath.model.status import Change
 from towpath.model.validation import suggestion
 from towpath.views.archive import with_archived
 from towpath.views.clusters import CoordinatorView, view_coordinator
@@ -39,11 +41,6 @@ def coordinator_of(follower: Follower) -> CoordinatorView:
     return view_coordinator(follower.presence.sightings.get(COORDINATOR), datetime.now(UTC))
 
 
-def warn_if_stale(follower: Follower) -> None:
-    if trouble := coordinator_of(follower).trouble:
-        tell(f"warning: {trouble}, so this may be out of date")
-
-
 async def chain_of(installation: Installation, app: str) -> list[Event[Fact]]:
     return [event async for event in read_history(installation, [app])]
 
@@ -55,3 +52,20 @@ async def state_with(installation: Installation, state: AppState, version: str) 
     if version not in state.archived:
         raise InputError(f"{state.app} has no release {version}{suggestion(version, state.releases)}")
     return with_archived(state, version, await chain_of(installation, state.app))
+
+
+async def changes_cited(
+    installation: Installation, app: str, prepares: Iterable[Order]
+) -> dict[str, list[Change]]:
+    """By promotion id."""
+    cited = {one.id: one.changes.near for one in prepares if one.changes}
+    changes: dict[str, list[Change]] = {}
+
+    def completes(fact: Fact) -> bool:
+        if isinstance(fact, ChangesListed) and fact.promotion in cited:
+            changes[fact.promotion] = fact.changes
+        return len(changes) == len(cited)
+
+    if cited:
+        await find_entry(installation, app, min(cited.values()), completes)
+    return changes

@@ -1,0 +1,56 @@
+// Makes one tree look like another by small changes, so that focus, selection and typing survive.
+
+export function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  // What someone is about to confirm must not change under their hand.
+  if (old.matches("[data-keep], dialog[open]")) return;
+  morphAttributes(old, fresh);
+  morphChildren(old, fresh);
+}
+
+function morphAttributes(old, fresh) {
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+}
+
+const idOf = (node) => node.getAttribute?.("id");
+
+function morphChildren(old, fresh) {
+  const wanted = new Set([...fresh.childNodes].map(idOf));
+  const named = new Map();
+  const unnamed = new Map();
+  for (const node of [...old.childNodes]) {
+    if (!idOf(node)) {
+      if (!unnamed.has(node.nodeName)) unnamed.set(node.nodeName, []);
+      unnamed.get(node.nodeName).push(node);
+    } else if (wanted.has(idOf(node))) named.set(idOf(node), node);
+  }
+  const children = [...fresh.childNodes].map((node) => {
+    const match = idOf(node) ? named.get(idOf(node)) : unnamed.get(node.nodeName)?.shift();
+    if (match?.nodeName !== node.nodeName) return node;
+    morph(match, node);
+    return match;
+  });
+  arrange(old, children);
+}
+
+// Moving an element takes its focus away and closes its dialog, so text moves around elements.
+function arrange(parent, children) {
+  const kept = new Set(children);
+  for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of children) {
+    if (node.nodeType === Node.ELEMENT_NODE && node.parentNode === parent) {
+      while (next?.nodeType === Node.TEXT_NODE) next = next.nextSibling;
+    }
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}

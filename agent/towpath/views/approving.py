@@ -1,0 +1,36 @@
+"""What an approver is shown, and whether their approval would count."""
+
+from towpath.model.base import Model, canonical_json, content_hash
+from towpath.rules.access import Principal, Refusal
+from towpath.rules.gates.approval import disqualification
+from towpath.rules.gates.entry import Entry
+from towpath.rules.inspection import warnings_for
+
+
+class Ballot(Model):
+    plan: str
+    """A digest that changes whenever an approval would mean something else."""
+    lack: str
+    """The role that the viewer lacks to approve or reject, in words."""
+    obstacle: str
+    """Why the viewer cannot approve, if they cannot."""
+
+
+def view_ballot(entry: Entry, principal: Principal) -> Ballot | None:
+    """None unless the release waits at the door of an environment that asks for approval."""
+    rollout = entry.rollout
+    if entry.environment.approval is None or rollout is None or rollout.phase != "preparing":
+        return None
+    renders = {name: leg.preparation and leg.preparation.render for name, leg in rollout.legs.items()}
+    shown = [rollout.id, rollout.definition.to_json(), renders, warnings_for(entry, rollout)]
+    lack = ""
+    try:
+        principal.require("approve", entry.state.app, entry.environment.name)
+    except Refusal as refusal:
+        lack = str(refusal)
+    obstacle = lack or disqualification(entry, principal.name) or ""
+    if not obstacle and any(one.by == principal.name for one in entry.visit.approvals):
+        obstacle = f"{principal.name} has approved it"
+    if not obstacle and sum(map(bool, renders.values())) < rollout.needed:
+        obstacle = "too few targets have prepared it yet"
+    return Ballot(plan=content_hash(canonical_json(shown)), lack=lack, obstacle=obstacle)
