@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.agent.harness import config_map, deployment
+from tests.images.test_triggers import config, trigger
 from towpath.cli.main import build
 from towpath.model.errors import InputError
 from towpath.model.yaml_text import read_yaml
@@ -121,3 +122,10 @@ def test_bad_input_is_named(render, arguments, complaint):
 def test_an_image_flag_that_a_release_would_refuse_is_refused(render, images, complaint):
     with pytest.raises(InputError, match=complaint):
         render(f"--env dev {images}")
+
+
+def test_a_chosen_image_turns_its_trigger_off_as_in_a_rollout(render, tmp_path):
+    (tmp_path / "shop/dev/web.yaml").write_text(json.dumps(config("acme/web:0", trigger("api"))))
+    items = json.loads(render("--env dev --image api=reg.test/api:7 -o json"))["items"]
+    [workload] = [item for item in items if item["kind"] == "DeploymentConfig"]
+    assert workload["spec"]["triggers"] == [{"type": "ConfigChange"}]

@@ -81,13 +81,11 @@ async def _head(folder: Path | None) -> str:
 
 def _choose_images(objects: list[KubeObject], release: Release, recipe: Recipe) -> list[str]:
     survey = Chooser(release.images, recipe.images, pins={}).survey(objects, recipe.image_fields)
-    for wanted in survey.wanted:
-        if wanted.choice:
-            wanted.field.write(wanted.text)
+    pinned = [note for wanted in survey.wanted if wanted.choice for note in wanted.pin_to(wanted.text)]
     used = {wanted.choice for wanted in survey.wanted}
     # No error, because a release is refused only if its choice matches nothing at any target.
     unused = [f"--image {one.name} matches no image here" for one in release.images if one.name not in used]
-    return survey.notes + unused
+    return survey.notes + pinned + unused
 
 
 def _masked(value: Any, path: tuple[str, ...], manifest: Manifest, redactor: Redactor) -> Any:

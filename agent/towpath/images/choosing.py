@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from towpath.images.finding import ImageField, image_fields, overlooked
-from towpath.images.triggers import stream_of
+from towpath.images.triggers import stream_of, turn_off
 from towpath.model.base import KubeObject
 from towpath.model.errors import InputError
 from towpath.model.image_reference import ImageReference, names_host
@@ -32,6 +32,17 @@ class Wanted:
     @property
     def subject(self) -> str:
         return _subject(self.kube_object)
+
+    def pin_to(self, reference: str) -> list[str]:
+        """Rewrites the object, and gives notes for the plan."""
+        self.field.write(reference)
+        if not self.stream or not (container := self.field.container):
+            return []
+        turn_off(self.kube_object, container)
+        return [
+            f"{self.subject}: container {container} is pinned, so its trigger on the ImageStream "
+            f"{self.stream} is turned off"
+        ]
 
 
 @dataclass

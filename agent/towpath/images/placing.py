@@ -10,7 +10,6 @@ from towpath.images.errors import BadImage
 from towpath.images.importing import Importer
 from towpath.images.limits import check_allowed, required_signatures
 from towpath.images.sharing import all_of
-from towpath.images.triggers import turn_off
 from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError, TowpathError
 from towpath.model.image_reference import is_digest
@@ -66,13 +65,7 @@ class ImagePlacer:
 
         uses = [self._use(each, digests[each.image]) for each in wanted]
         for each, use in zip(wanted, uses, strict=True):
-            each.field.write(use.runs_as)
-            if each.stream and (container := each.field.container):
-                turn_off(each.kube_object, container)
-                notes.append(
-                    f"{each.subject}: container {container} is pinned, so its trigger on the ImageStream "
-                    f"{each.stream} is turned off"
-                )
+            notes += each.pin_to(use.runs_as)
         return Placed(
             uses=sorted(dict.fromkeys(uses), key=lambda use: (use.name, use.reference)),
             pins={image_pin(image): digest for image, digest in digests.items() if not image.digest},
