@@ -167,3 +167,14 @@ async def test_downloads_stay_within_what_the_agent_allows_even_when_redirected(
 def test_remote_bases_are_understood_in_each_of_their_forms(reference, expected):
     assert not is_remote_file(reference)
     assert parse_remote_base(reference) == RemoteBase(*expected)
+
+
+async def test_an_error_names_a_file_from_above_as_the_repository_does(checkout):
+    files = {
+        "base/a.yaml": config_map("a"),
+        "base/kustomization.yaml": "resources: [a.yaml]",
+        "app/kustomization.yaml": "resources: [../base, ../base/a.yaml]",
+    }
+    with pytest.raises(InputError, match=r"from 'base/a\.yaml'.*already registered") as error:
+        await checkout.render(files)
+    assert "(root)" not in str(error.value)

@@ -57,10 +57,11 @@ async def test_other_files_do_no_harm_and_those_that_could_be_manifests_are_name
         (config_map("b") + "  indented: wrongly\n", "b.yaml:6: not valid YAML"),
         (config_map("{{ .Name }}"), "b.yaml:4: a key must be text"),
         (config_map(""), "ConfigMap has no metadata.name"),
+        ("{apiVersion: v1, kind: ConfigMap, metadata: {name: no}}", "metadata.name should be text"),
         (config_map("123"), "metadata.name should be text"),
         ("version https://git-lfs.github.com/spec/v1\n", "b.yaml: is kept in Git LFS"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_a_broken_manifest_is_an_error_with_its_place(checkout, text, message):
     with pytest.raises(InputError, match=message):

@@ -22,11 +22,11 @@ def _objects(data: Any, place: str) -> Iterator[KubeObject]:
     if _is_list(data, metadata):
         yield from _items(data, place)
         return
-    if not metadata.get("name") and not metadata.get("generateName"):
-        raise InputError(f"{place}: {data['kind']} has no metadata.name")
     for field in ("name", "generateName", "namespace"):
         if not isinstance(metadata.get(field), str | None):
             raise InputError(f"{place}: {data['kind']}: metadata.{field} should be text; put it in quotes")
+    if not metadata.get("name") and not metadata.get("generateName"):
+        raise InputError(f"{place}: {data['kind']} has no metadata.name")
     for field in ("labels", "annotations"):
         if not isinstance(metadata.get(field), dict | None):
             raise InputError(f"{place}: {data['kind']}: metadata.{field} should be a mapping")

@@ -65,7 +65,7 @@ class Stage:
         """With paths as the repository has them."""
         for root, origin in self._origins.items():
             message = message.replace(f"{root}/", origin).replace(str(root), origin or ".")
-        return message
+        return re.sub(rf"[^\s'\"]*{re.escape(_ELSEWHERE)}/", "", message)
 
     async def add_folder(self, folder: RepoPath) -> Path:
         folder = folder.must_exist().resolved()
