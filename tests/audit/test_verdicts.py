@@ -189,10 +189,10 @@ def test_approvals_and_overrides_are_named_with_the_gates_they_concern():
         f"as ann approve shop 1 --env prod\n{GATED % 2}\nas ann approve shop 1 --env prod --reason again"
     )
     waiting = journal.document("plan", "1", "prod").environments[0].prerequisites
-    assert [(one.verdict, one.actual) for one in waiting][1] == (
-        "unproven",
-        "waiting: admin froze everything: holidays",
-    )
+    assert [(one.verdict, one.actual) for one in waiting] == [
+        ("passed", "by ann"),
+        ("unproven", "waiting: admin froze everything: holidays"),
+    ]
 
     result = journal.play("promote shop 1 --env prod --override --reason CVE").document("result", "1", "prod")
     assert [(one.signature.by, bool(one.voided)) for one in result.approvals] == [

@@ -14,6 +14,10 @@ from towpath.model.status import Heartbeat
 from towpath.runtime.retry import backoff
 
 
+class BusReplaced(Exception):
+    """Offsets have begun anew, so this start's boot number and its place among the orders mean nothing."""
+
+
 class Heartbeats:
     def __init__(
         self,
@@ -27,9 +31,13 @@ class Heartbeats:
         self._cluster = cluster
         self._publish = publish
         self._boot: int | None = None
+        self._last_offset = -1
+        self.is_cut_off = False
+        """It is then not known whether the bus that comes back is the same one."""
 
     async def start(self) -> int:
         """Waits for the bus, and gives this process's boot number."""
+        self._boot = None
         self._boot = await self._send()
         return self._boot
 
@@ -60,11 +68,18 @@ class Heartbeats:
                 holds=self._cluster.holds.current,
             )
             try:
-                return await self._publish(beat)
+                return self._checked(await self._publish(beat))
             except TemporaryError as error:
+                self.is_cut_off = True
                 if str(error) != told:
                     structlog.get_logger().warning("waiting for the bus", cause=(told := str(error)))
             await asyncio.sleep(next(delays))
+
+    def _checked(self, offset: int) -> int:
+        if self._boot is not None and offset <= self._last_offset:
+            raise BusReplaced
+        self._last_offset, self.is_cut_off = offset, False
+        return offset
 
 
 def _log_trouble(trouble: str) -> None:

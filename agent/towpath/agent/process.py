@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 from collections.abc import Awaitable, Coroutine
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import structlog
@@ -19,7 +20,7 @@ import structlog
 from towpath import __version__
 from towpath.agent.cluster_site import ClusterSite
 from towpath.agent.dispatching import Dispatcher
-from towpath.agent.heartbeats import Heartbeats
+from towpath.agent.heartbeats import BusReplaced, Heartbeats
 from towpath.agent.lease import Lease, open_lease
 from towpath.agent.orders import OrderReader
 from towpath.agent.outbox import Outbox
@@ -111,10 +112,17 @@ class _Agent:
             heartbeats = Heartbeats(self._name, self._settings.agent.heartbeat, self._cluster, self._beat)
             # An agent that stands by sends no status: its later boot would silence the one that works.
             await _during(self._lease.acquire(), heartbeats.keep_beating())
-            await _during(self._lease.keep(), self._serve(heartbeats))
+            await _during(self._lease.keep(), self._keep_serving(heartbeats))
+
+    async def _keep_serving(self, heartbeats: Heartbeats) -> None:
+        while True:
+            try:
+                await self._serve(heartbeats)
+            except* BusReplaced:
+                structlog.get_logger().warning("the bus was replaced, so the agent starts over")
 
     async def _serve(self, heartbeats: Heartbeats) -> None:
-        boot, outbox = await heartbeats.start(), Outbox(self._report)
+        boot, outbox = await heartbeats.start(), Outbox(partial(self._report, heartbeats))
         try:
             async with asyncio.TaskGroup() as tasks:
                 dispatcher = Dispatcher(tasks, self._site_at, outbox, now=lambda: datetime.now(UTC))
@@ -132,7 +140,9 @@ class _Agent:
     async def _beat(self, heartbeat: Heartbeat) -> int:
         return await self._bus.publish(self._signer.message(topics.HEARTBEATS, self._name, heartbeat))
 
-    async def _report(self, status: Status) -> None:
+    async def _report(self, heartbeats: Heartbeats, status: Status) -> None:
+        if heartbeats.is_cut_off:
+            raise TemporaryError("no heartbeat gets through to the bus")
         await self._bus.publish(self._signer.message(topics.STATUS, status.app, status))
 
 

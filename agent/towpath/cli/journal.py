@@ -92,6 +92,34 @@ def export(
         told(run_main(export_once(settings, signer, file or sys.stdout.buffer)))
 
 
+@_journal.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="An export.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.")] = "",
+    coordinator_keys: CoordinatorKeys = None,
+    exporter_keys: ExporterKeys = None,
+    config: ConfigFile = None,
+) -> None:
+    """Restore an installation onto an empty bus. Use a coordinator's settings, while none runs."""
+    from towpath.bus.keys import PrivateKey
+    from towpath.client.audit.export_file import open_export
+    from towpath.coordinator.importing import import_journal
+    from towpath.rules.world import moment
+    from towpath.runtime.lifetime import run_main
+    from towpath.runtime.logging import configure_logging
+
+    settings = trusting_settings(config, coordinator_keys)
+    key = PrivateKey.load(settings.key)
+    if not settings.coordinator.admins or key.public in settings.coordinator.admins.values():
+        raise InputError("an import signs as the coordinator: pass the coordinator's settings as --config")
+    settings = settings.model_copy(update={"coordinator_keys": [key.public, *settings.coordinator_keys]})
+    configure_logging(settings.log)
+    with open_export(file) as exported:
+        seal = run_main(import_journal(settings, key, exported, trust_of(settings, exporter_keys), reason))
+    show(f"restored {_extent(seal.heads)}, as of {moment(seal.time)}")
+    tell("next: start the coordinators and the agents; `towpath status` then shows what has diverged")
+
+
 async def _verify_bus(settings: "Settings", witnesses: "Witnesses") -> "Verification":
     from towpath.bus.connection import open_bus
     from towpath.client.audit.verifying import verify_bus

@@ -17,6 +17,7 @@ from towpath.bus.signing import CONTENT_TYPE, KEY_HEADER, SIGNATURE_HEADER, even
 from towpath.model.checkpoint import CheckpointPart
 from towpath.model.documents import KINDS, Document
 from towpath.model.event import Payload
+from towpath.model.export import ImportBegun
 from towpath.model.facts import FACTS
 from towpath.model.promotion import Promotion
 from towpath.model.requests import REQUESTS, Reply, RevisionAdopted
@@ -43,7 +44,10 @@ CHANNELS = [
     Channel(topics.HEARTBEATS, "The key is the cluster, or `_coordinator`.", [Heartbeat], False),
     Channel(topics.JOURNAL, "Every decision, in a hash chain per key: the app, or `_system`.", FACTS, True),
     Channel(
-        topics.CHECKPOINTS, "Shortcuts into the journal. The key is the partition.", [CheckpointPart], True
+        topics.CHECKPOINTS,
+        "Shortcuts into the journal. The key is the partition.",
+        [CheckpointPart, ImportBegun],
+        True,
     ),
     Channel(
         topics.VERSIONS, "What each app runs, for `dependsOn`. The key is the app.", [CurrentVersions], True

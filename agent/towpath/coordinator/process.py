@@ -14,6 +14,7 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Refusals, Signer
 from towpath.client.installation import find_installation
 from towpath.client.presence import COORDINATOR
+from towpath.coordinator.importing import wait_for_import
 from towpath.coordinator.intake import Office
 from towpath.coordinator.partition import own_partition
 from towpath.coordinator.surroundings import Surroundings
@@ -41,6 +42,7 @@ async def run_coordinator(
         create_topics=settings.bus.create_topics,
         checkpoint_every=settings.coordinator.checkpoint_every,
     )
+    await wait_for_import(office.installation)
     surroundings = Surroundings(office.installation, office.refusals)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(surroundings.run())

@@ -1,4 +1,4 @@
-"""What an export of the journal holds besides its entries."""
+"""What exporting and importing the journal add to its entries."""
 
 from typing import ClassVar
 
@@ -11,6 +11,12 @@ class Head(Model):
 
     position: int
     hash: str
+
+
+class ImportBegun(Payload):
+    """An import's first record. No coordinator starts until a checkpoint follows it."""
+
+    event_type: ClassVar[str] = "towpath.import.begun.v1"
 
 
 class ExportSealed(Payload):

@@ -82,6 +82,17 @@ class FreezeLifted(Fact):
     signature: Signature
 
 
+class JournalRestored(Fact):
+    """The chain up to here came from an export, and what followed it then is lost. It is in every chain."""
+
+    event_type: ClassVar[str] = "towpath.journal.restored.v1"
+
+    epoch: int
+    """Of all orders from now on."""
+    exported: datetime
+    signature: Signature
+
+
 class ReleaseAccepted(Fact):
     """A release came into being."""
 

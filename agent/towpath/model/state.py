@@ -1,7 +1,7 @@
 """What an app's chain in the journal adds up to. Only `rules.evolve` changes it."""
 
 from datetime import datetime, timedelta
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,8 @@ from towpath.model.promotion import Recipe, Target
 from towpath.model.release import LockEntry, Pins, Release
 from towpath.model.rollout import Definition, Kind, Order, Outcome, Return, Rollout, Signature
 from towpath.model.status import Holding
+
+Doubt = Literal["unconfirmed", "diverged"]
 
 
 class Pass(Mutable):
@@ -93,6 +95,8 @@ class TargetState(Mutable):
     healthy_since: datetime | None = None
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""
+    doubt: Doubt | None = None
+    """Since the journal was restored, it has not said what it holds, or has said something else."""
 
     @property
     def is_removed(self) -> bool:
@@ -122,6 +126,12 @@ class EnvironmentState(Mutable):
     """Releases up to this number were accepted before a rollback or removal, and need `promote`."""
 
 
+class Restoration(Model):
+    epoch: int
+    last_release: int
+    """Releases up to this number may have been rejected or rolled back in entries that were lost."""
+
+
 class AppState(Mutable):
     app: str
     releases: dict[str, ReleaseState] = Field(default_factory=dict)
@@ -135,10 +145,17 @@ class AppState(Mutable):
     last_release: int = 0
     last_rollout: int = 0
     last_sequence: int = 0
+    restoration: Restoration | None = None
 
     def environment(self, name: str) -> EnvironmentState:
         """For reading: an environment that nothing has entered is empty."""
         return self.environments.get(name) or EnvironmentState()
+
+    def is_unsettled(self, environment: str) -> bool:
+        """The journal was restored, and no release has become current there since."""
+        current = self.environment(environment).current
+        epoch = current.first_order[0] if current else 0
+        return self.restoration is not None and epoch < self.restoration.epoch
 
     def open_rollouts(self, environment: str | None = None) -> list[Rollout]:
         return [

@@ -18,7 +18,7 @@ from towpath.model.documents import (
     Pipeline,
     StepTemplate,
 )
-from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet
+from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet, JournalRestored
 from towpath.model.interpolation import merge_values
 from towpath.model.pipeline import Environment, Override, Predecessors
 from towpath.model.rollout import Definition
@@ -29,7 +29,7 @@ D = TypeVar("D", bound=AnyDocument)
 class Configuration(Model):
     revision: int = 0
     epoch: int = 0
-    """Of all orders: the Unix time of the first revision, so that a new journal outranks a lost one."""
+    """Of all orders: the Unix time of the first revision or the last import, to outrank lost ones."""
     documents: dict[str, Document] = Field(default_factory=dict)
     """By title, like `Pipeline/shop`."""
     sets: dict[str, str] = Field(default_factory=dict)
@@ -42,6 +42,7 @@ class Configuration(Model):
 
     def after(self, fact: Fact, at: datetime) -> "Configuration":
         documents, sets, freezes = self.documents, self.sets, self.freezes
+        epoch = self.epoch or int(at.timestamp())
         match fact:
             case ConfigurationChanged():
                 changed = {document.title: document for document in fact.documents}
@@ -55,11 +56,13 @@ class Configuration(Model):
                 # Those that seem to have run out stay, one for each scope: the clock may be wrong.
                 freezes = [one for one in freezes if (one.app, one.environment) != scope]
                 freezes += [fact.freeze] if isinstance(fact, FreezeSet) else []
+            case JournalRestored():
+                epoch = fact.epoch
             case _:
                 return self
         return Configuration.model_construct(
             revision=self.revision + 1,
-            epoch=self.epoch or int(at.timestamp()),
+            epoch=epoch,
             documents=documents,
             sets=sets,
             freezes=freezes,

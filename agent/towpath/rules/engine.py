@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from towpath.model.event import Event
-from towpath.model.facts import Fact, RequestAnswered
+from towpath.model.facts import Fact, JournalRestored, RequestAnswered, RolloutEnded
 from towpath.model.requests import Answer, Request
 from towpath.model.status import Status
 from towpath.rules.access import Principal
@@ -47,7 +47,7 @@ class Engine:
         """May raise NeedsRecall. `may_journal_idle` is asked about a request that changes nothing."""
         key, expires = event.data.key, event.expirytime
         chain = self.ledger.chain(key)
-        if first := chain.answers.get(f"{principal.name}/{event.id}"):
+        if first := chain.first_answer(principal.name, event.id):
             return first.answer
         # These are not journaled: anyone who has seen an old request could replay it without end.
         if expires is None or expires > world.now + LONGEST_VALIDITY:
@@ -79,6 +79,17 @@ class Engine:
     def status(self, event: Event[Status], world: World) -> None:
         app = event.data.app
         self._record(app, take_status(self.ledger.app(app), event.data, event.time, world), world)
+
+    def resume(self, restored: JournalRestored, world: World) -> None:
+        """Goes on from a journal that was imported. What was under way may have ended otherwise since."""
+        message = "the journal was restored from an export"
+        for key in list(self.ledger.chains):
+            rollouts = self.ledger.app(key).open_rollouts()
+            ended = [
+                RolloutEnded.of(one, outcome="aborted", message=message, signature=restored.signature)
+                for one in rollouts
+            ]
+            self._record(key, [*ended, restored], world)
 
     def advance(self, app: str, world: World) -> None:
         """Decides all that follows. Call it after inputs, and as time passes for an app that is restless."""

@@ -10,12 +10,13 @@ def targets_behind(state: AppState, environment: str, configuration: Configurati
     there = state.environment(environment)
     if there.current is None:
         return []
+    doubted = {name for name, one in there.targets.items() if one.doubt and state.is_unsettled(environment)}
     # What was approved for a target stays as it was; only a new target takes today's values.
     approved = {target.name: target for target in there.current.definition.targets}
     return [
         approved.get(target.name, target)
         for target in define(configuration, state.app, environment).targets
-        if _is_behind(there.targets.get(target.name), there.current)
+        if target.name not in doubted and _is_behind(there.targets.get(target.name), there.current)
     ]
 
 

@@ -5,7 +5,15 @@ from functools import cached_property
 
 from towpath.model.documents import AnyDocument, Identity, IdentitySpec, Metadata
 from towpath.model.event import Event
-from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet, RequestAnswered
+from towpath.model.facts import (
+    ConfigurationChanged,
+    Fact,
+    Freeze,
+    FreezeLifted,
+    FreezeSet,
+    JournalRestored,
+    RequestAnswered,
+)
 from towpath.model.requests import SYSTEM
 from towpath.model.state import AppState
 from towpath.rules.access import Principal, Refusal
@@ -57,6 +65,8 @@ class Visibility:
             return event if self.shows_app(event.subject or "") else None
         match fact := event.data:
             case FreezeSet() | FreezeLifted() if self._shows_freeze(fact.freeze):
+                return event
+            case JournalRestored():
                 return event
             case RequestAnswered() if fact.by == self.principal.name:
                 return event

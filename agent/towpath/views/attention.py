@@ -68,6 +68,13 @@ def _about_targets(
         first = next(iter(problems.values()))[0]
         headline = f"{app} is unhealthy in {name} on {names(ailing)}: {first}"
         yield Finding(state="unhealthy", headline=headline, details=evidence(problems))
+    if diverged := where(lambda one: one.state == "diverged"):
+        yield Finding(
+            state="diverged",
+            headline=f"{app} has diverged in {name}, and nothing starts there by itself",
+            details=[f"{one.target}: {one.message}" for one in diverged],
+            next=[f"towpath promote {app} VERSION --env {name}, after releasing again what should run there"],
+        )
     if drifted := where(lambda one: one.drift):
         details = [f"{one.target}: {drift_in_words(drift)}" for one in drifted for drift in one.drift]
         yield Finding(

@@ -34,6 +34,8 @@ Milestone = Literal[
     "frozen",
     "unfrozen",
     "configured",
+    "imported",
+    "diverged",
     "refused",
 ]
 Progress = Literal["preparing", "waiting", "soaked", "target"]

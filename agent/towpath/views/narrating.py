@@ -12,6 +12,7 @@ from towpath.model.source import DEFAULT_SOURCE
 from towpath.model.state import AppState, Visit
 from towpath.model.status import Report
 from towpath.rules.evolve import evolve
+from towpath.rules.evolve.targets import doubt_after
 from towpath.rules.refs import short_ref
 from towpath.rules.wording import counted, listing
 from towpath.rules.world import moment
@@ -28,11 +29,15 @@ class Narrator:
     def __init__(self, states: Mapping[str, AppState]) -> None:
         """`states` are those before the first entry that it is given."""
         self._states = {app: state.model_copy(deep=True) for app, state in states.items()}
+        self._positions: dict[str, int] = {}
 
     def tell(self, event: Event[facts.Fact]) -> list[Happening]:
-        """Give it every entry of a chain, in order."""
-        chain, fact = event.subject or SYSTEM, event.data
-        common: Fields = {"time": event.time, "chain": chain, "position": event.position or 0}
+        """Give it every entry of a chain, in order. One that it has had before tells nothing."""
+        chain, fact, position = event.subject or SYSTEM, event.data, event.position or 0
+        if position <= self._positions.get(chain, 0):
+            return []
+        self._positions[chain] = position
+        common: Fields = {"time": event.time, "chain": chain, "position": position}
         if chain == SYSTEM:
             return [Happening(**common, **told) for told in _about_installation(fact)]
         state = self._states.setdefault(chain, AppState(app=chain))
@@ -61,6 +66,9 @@ def _about_installation(fact: facts.Fact) -> Iterator[Fields]:
             is_shared = any(kind not in ("Pipeline", "Identity") for kind, _ in touched)
             pipelines = None if is_shared else [name for kind, name in touched if kind == "Pipeline"]
             yield _told("configured", "; ".join(parts), fact.signature, pipelines=pipelines)
+        case facts.JournalRestored():
+            summary = f"the journal was restored from an export of {moment(fact.exported)}"
+            yield _told("imported", summary, fact.signature)
         case facts.FreezeSet(freeze=freeze):
             summary = f"{freeze.scope} was frozen" + (
                 f" until {moment(freeze.until)}" if freeze.until else ""
@@ -183,6 +191,10 @@ def _about_report(state: AppState, fact: facts.TargetReported) -> Iterator[Field
         yield _told("unhealthy", f"{title} is unhealthy {place}{problem}", version=version)
     elif report.healthy and before.healthy is False:
         yield _told("recovered", f"{title} is healthy again {place}", version=version)
+    there = state.environment(fact.environment).targets.get(fact.target)
+    if there and there.order.id == fact.promotion and there.doubt != doubt_after(there, report) == "diverged":
+        held = report.holds.version if report.holds else "nothing"
+        yield _told("diverged", f"{state.app} has diverged {place}: it holds {held}")
     # An agent that restarts finds standing drift anew, and dates it anew.
     known = [(one.subject, one.fields, one.repaired and one.at) for one in before.drift] if before else []
     for drift in report.drift:

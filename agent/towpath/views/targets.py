@@ -13,7 +13,9 @@ from towpath.model.status import Drift, Problem
 from towpath.rules.failures import problems_of
 from towpath.rules.world import World
 
-Health = Literal["unhealthy", "failed", "unknown", "updating", "drifted", "behind", "healthy", "empty"]
+Health = Literal[
+    "unhealthy", "failed", "diverged", "unknown", "updating", "drifted", "behind", "healthy", "empty"
+]
 """Worst first. `failed`: its last order did, whatever the health of what that left there."""
 
 
@@ -59,11 +61,16 @@ def view_target(
         left_behind=left_behind,
         suspended=cluster is not None and cluster.spec.suspended,
     )
-    if there is None or there.is_removed:
+    if there is None or (there.is_removed and not there.doubt):
         return known
     if doubt := blindness or _doubt(there, world):
         return known.model_copy(update={"state": "unknown", "message": doubt})
     order, report = there.order, there.order.report
+    if there.doubt == "diverged" and order.has_ended:
+        expected = "nothing" if order.action == "remove" else there.version
+        message = f"it holds {known.holds or 'nothing'}, and the restored journal ends with {expected}"
+        problems = report.problems if report else []
+        return known.model_copy(update={"state": "diverged", "message": message, "problems": problems})
     standing = [one for one in report.drift if not one.repaired] if report else []
     found: dict[str, object] = {"since": order.reported or order.at}
     if report:
@@ -91,6 +98,8 @@ def _doubt(there: TargetState, world: World) -> str:
         return f"the Cluster {name} was deleted"
     if silence := world.silence(name):
         return silence.cause
+    if there.doubt == "unconfirmed":
+        return f"the agent of {name} has not said what it holds since the journal was restored"
     boot = sighting.heartbeat.boot if (sighting := world.sightings.get(name)) else None
     if boot is not None and there.order.has_ended and boot > there.order.mark[0]:
         return f"the agent of {name} has not looked at it since it started"

@@ -149,11 +149,13 @@ def _when_open(entry: Entry) -> dict[str, str]:
     vouchers = entry.state.trusted.get(entry.release.release.origin.commit or "", [])
     approvers = [one.by for one in entry.visit.approvals]
     needs = [f"{one.app} {one.version}" for one in environment.depends_on]
+    is_unsettled = entry.state.is_unsettled(environment.name)
     return {
         "ref": f"it takes releases of {short_ref(ref)}" if rule and rule.refs and ref else "",
         "trust": f"{listing(vouchers)} vouched for its commit" if rule and rule.trust else "",
         "after": "; ".join(after),
         "start": f"promoted {requested.attribution}" if requested else "it starts by itself",
+        "recovery": "the journal was restored, and that holds nothing up" if is_unsettled else "",
         "annotations": f"it has {listing(environment.require_annotations)}"
         if environment.require_annotations
         else "",

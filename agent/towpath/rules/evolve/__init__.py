@@ -28,6 +28,8 @@ def evolve(state: AppState, fact: facts.Fact, at: datetime) -> None:
             environments.bar(state, fact)
         case facts.TargetsForgotten():
             environments.forget(state, fact)
+        case facts.JournalRestored():
+            environments.doubt_all(state, fact)
         case facts.TargetReported():
             targets.take_report(state, fact, at)
         case facts.RolloutOpened():

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from towpath.model import facts
 from towpath.model.rollout import Rollout
-from towpath.model.state import AppState, Current
+from towpath.model.state import AppState, Current, Restoration
 
 REMEMBERED_HISTORY = 100
 
@@ -28,6 +28,16 @@ def forget(state: AppState, fact: facts.TargetsForgotten) -> None:
         del environment.targets[name]
     if fact.vacates:
         environment.current = None
+
+
+def doubt_all(state: AppState, fact: facts.JournalRestored) -> None:
+    state.restoration = Restoration(epoch=fact.epoch, last_release=state.last_release)
+    for environment in state.environments.values():
+        for there in environment.targets.values():
+            there.doubt = "diverged" if there.doubt == "diverged" else "unconfirmed"
+            there.healthy_since = there.healthy_since_there = None
+            # Agents number their starts by offsets, which begin anew on another bus.
+            there.order.mark = (-1, -1)
 
 
 def make_current(state: AppState, rollout: Rollout, at: datetime) -> None:

@@ -10,7 +10,8 @@ from datetime import datetime
 from towpath.model import facts
 from towpath.model.promotion import Stage
 from towpath.model.rollout import Leg, Order, Return, Rollout
-from towpath.model.state import AppState, EnvironmentState, TargetState
+from towpath.model.state import AppState, Doubt, EnvironmentState, TargetState
+from towpath.model.status import Report
 
 
 def give_orders(state: AppState, rollout: Rollout, fact: facts.TargetsOrdered, at: datetime) -> None:
@@ -89,8 +90,23 @@ def _note_on_order(order: Order, fact: facts.TargetReported, at: datetime) -> No
     order.withdrawn |= order.action != "prepare" and order.has_begun
 
 
+def doubt_after(there: TargetState, report: Report) -> Doubt | None:
+    """For a report on the target's last order. A target stays diverged until an order takes effect."""
+    holds = report.holds
+    if report.phase == "succeeded" or (holds and (holds.epoch, holds.sequence) == there.order.rank):
+        return None
+    if there.doubt == "unconfirmed" and (holds or report.phase in ("failed", "void")):
+        return None if holds == there.holds else "diverged"
+    return there.doubt
+
+
 def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime) -> None:
     report, holds = fact.report, fact.report.holds
+    there.doubt = doubt_after(there, report)
+    if there.doubt == "diverged" and holds:
+        # A failure must not send it back to the older release that the journal last knew of.
+        there.good = Return(version=holds.version, render=holds.render)
+        there.good_order = (holds.epoch, holds.sequence)
     if not report.healthy:
         there.healthy_since = there.healthy_since_there = None
     elif there.healthy_since is None or there.holds != holds:

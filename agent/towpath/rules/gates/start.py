@@ -20,6 +20,8 @@ def start(entry: Entry) -> Wait | None:
         cause = f"{name} starts by hand"
     elif entry.rollout is None and name in entry.release.visits:
         cause = f"it has had its turn in {name}"
+    elif entry.state.restoration and number <= entry.state.restoration.last_release:
+        cause = "it was accepted before the journal was restored"
     else:
         return None
     return Wait(gate="start", cause=cause, remedy=entry.command("promote"), needs_person=True)

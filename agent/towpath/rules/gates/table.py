@@ -9,6 +9,7 @@ from towpath.rules.gates.approval import approval
 from towpath.rules.gates.depends_on import depends_on
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.freeze import freeze
+from towpath.rules.gates.recovery import recovery
 from towpath.rules.gates.ref import ref
 from towpath.rules.gates.soak import soak
 from towpath.rules.gates.start import start, still_wanted
@@ -19,8 +20,8 @@ Gate = Callable[[Entry], Wait | None]
 
 # Nothing of a release is fetched or rendered in an environment's clusters while one of these is shut.
 ADMISSION: tuple[Gate, ...] = (ref, trust)
-BEFORE_PREPARE: tuple[Gate, ...] = (*ADMISSION, after, start)
-BEFORE_CATCH_UP: tuple[Gate, ...] = (still_wanted, freeze, window, depends_on)
+BEFORE_PREPARE: tuple[Gate, ...] = (*ADMISSION, after, start, recovery)
+BEFORE_CATCH_UP: tuple[Gate, ...] = (still_wanted, recovery, freeze, window, depends_on)
 BEFORE_START: tuple[Gate, ...] = (*BEFORE_PREPARE, annotations, approval, soak, freeze, window, depends_on)
 
 

@@ -12,6 +12,8 @@ from towpath.views.reports.documents import Check, Verdict
 from towpath.views.reports.dossier import Run, Sent, position
 
 STAGES: tuple[Stage, ...] = ("before", "target", "after")
+_SHORT = 12
+"""Of a render's hash, which the document also gives in full."""
 
 
 def steps_of(recipe: Recipe, stage: Stage) -> list[Step]:
@@ -94,11 +96,11 @@ def _has_failed_once(run: Run, target: str) -> bool:
 def _check_render(run: Run, sent: Sent) -> Check:
     planned = preparation_of(run.last(sent.target, "prepare"))
     holds = sent.report.holds if sent.report else None
-    name, expected = "as planned", f"render {planned.render}" if planned else "the prepared render"
+    name, expected = "as planned", f"render {planned.render[:_SHORT]}" if planned else "the prepared render"
     if planned is None or holds is None:
         return _check(name, expected, "no render was reported", "unproven", sent)
     is_same = (holds.version, holds.render) == (run.rollout.version, planned.render)
-    actual = f"render {holds.render}" + ("" if is_same else f" of {holds.version}")
+    actual = expected if is_same else f"render {holds.render} of {holds.version}"
     return _check(name, expected, actual, "passed" if is_same else "failed", sent)
 
 
@@ -128,7 +130,7 @@ def _check_steps(run: Run, stage: Stage, sent: Sent | None) -> Iterator[Check]:
         name += f", on {sent.target}" if sent and stage != "target" else ""
         result = results.get(step.title)
         if sent is None or result is None:
-            actual = "no result was reported" if sent and sent.phase != "void" else "not run"
+            actual = "no result was reported" if sent and sent.phase not in ("void", "failed") else "not run"
             yield Check(name=name, expected=expectation(step, recipe), actual=actual, verdict="unproven")
             continue
         expected = result.expected or expectation(step, recipe)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from towpath.model import facts
+from towpath.rules.world import moment
 from towpath.views.history import Happening
 from towpath.views.reports.checks import preparation_of
 from towpath.views.reports.documents import Remark
@@ -11,7 +12,7 @@ from towpath.views.reports.dossier import Dossier, Entry, Run, position
 _BEFORE_THE_START = ("overridden", "voided", "rejected")
 _AFTERWARDS = (
     *("failed", "superseded", "aborted", "rollback", "rolled-back", "removal", "removed"),
-    *("unhealthy", "recovered", "drifted", "repaired", "restored", "diverged"),
+    *("unhealthy", "recovered", "drifted", "repaired", "diverged"),
 )
 
 
@@ -40,6 +41,7 @@ def deviations_in_result(dossier: Dossier) -> list[Remark]:
     remarks = [
         remark_of(told) for told in dossier.happenings if told.event in (*_BEFORE_THE_START, *_AFTERWARDS)
     ]
+    remarks += map(_from_import, dossier.imports)
     tried: set[tuple[str, str]] = set()
     for run in dossier.runs.values():
         if run.rollout.moves_forward:
@@ -49,6 +51,20 @@ def deviations_in_result(dossier: Dossier) -> list[Remark]:
                 *_from_applying(run, tried),
             ]
     return sorted(remarks, key=lambda one: one.entry)
+
+
+def _from_import(entry: Entry) -> Remark:
+    assert isinstance(entry.data, facts.JournalRestored)
+    text = f"the journal was restored; what had happened since {moment(entry.data.exported)} is not recorded"
+    signature = entry.data.signature
+    return Remark(
+        time=entry.time,
+        entry=position(entry),
+        kind="imported",
+        text=text,
+        by=signature.by,
+        reason=signature.reason,
+    )
 
 
 def _from_preparing(run: Run, *, with_notes: bool) -> Iterator[Remark]:

@@ -51,14 +51,19 @@ class Run:
     rollout: Rollout
     opened: Entry
     started: Entry | None = None
+    waited: Entry | None = None
     ended: Entry | None = None
     orders: list[Sent] = field(default_factory=list)
     visits: dict[str, Visit] = field(default_factory=dict)
     """The release's, as they were when it started."""
+    _last: dict[tuple[str, Action, Stage], Sent] = field(default_factory=dict)
 
     def last(self, target: str, action: Action, stage: Stage = "target") -> Sent | None:
-        wanted = (target, action, stage)
-        return next((one for one in self.orders[::-1] if (one.target, one.action, one.stage) == wanted), None)
+        return self._last.get((target, action, stage))
+
+    def add(self, sent: Sent) -> None:
+        self.orders.append(sent)
+        self._last[sent.target, sent.action, sent.stage] = sent
 
 
 class Dossier:
@@ -72,6 +77,8 @@ class Dossier:
         self.approvals: list[Entry] = []
         """With the entries that voided them."""
         self.happenings: list[Happening] = []
+        self.imports: list[Entry] = []
+        """Those that may have lost entries about it."""
         self.overtaken: dict[str, int] = {}
         """By environment, the revision under which a newer release went in."""
         self._release: ReleaseState | None = None
@@ -132,6 +139,8 @@ class Dossier:
             case facts.RolloutStarted():
                 if self.state.environment(fact.environment).newest > self.release.release.number:
                     self.overtaken.setdefault(fact.environment, entry.revision or 0)
+            case facts.JournalRestored() if any(name not in self.overtaken for name in self.environments):
+                self.imports.append(entry)
             case facts.ChangesListed() if fact.promotion in self._sent:
                 self._listed[fact.promotion] = fact.changes
             case facts.TargetReported() if fact.promotion in self._sent:
@@ -149,13 +158,15 @@ class Dossier:
             case facts.RolloutStarted():
                 run.started = entry
                 run.visits = {name: one.model_copy(deep=True) for name, one in self.release.visits.items()}
+            case facts.RolloutWaited():
+                run.waited = entry
             case facts.RolloutEnded():
                 run.ended = entry
             case facts.RolloutApproved() | facts.ApprovalsVoided():
                 self.approvals.append(entry)
             case facts.TargetsOrdered():
                 for sequence, target in enumerate(fact.targets, fact.sequence):
-                    run.orders.append(Sent(fact.action, fact.stage, target, entry))
+                    run.add(Sent(fact.action, fact.stage, target, entry))
                     self._sent[promotion_id(fact.epoch, sequence)] = run, run.orders[-1]
             case facts.OrdersExpired():
                 for target in fact.targets:

@@ -52,9 +52,9 @@ def _locations(plan: Plan) -> Table:
     columns = {
         "Environment": 16,
         "Cluster/namespace": 24,
-        "Render, import and dry run": 37,
+        "Render, import and dry run": 35,
         "State": 16,
-        "Entry": 7,
+        "Entry": 9,
     }
     return Table(columns, rows, if_empty="There is no target.")
 

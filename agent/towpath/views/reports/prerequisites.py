@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from towpath.model.durations import format_duration
+from towpath.model.event import Event
+from towpath.model.facts import Fact
 from towpath.model.pipeline import Window
 from towpath.model.state import Visit
 from towpath.rules.gates.entry import Entry
 from towpath.rules.wording import counted, listing
 from towpath.rules.world import World, moment
 from towpath.views.reports.documents import Check, Verdict
-from towpath.views.reports.dossier import Dossier, Run, position
+from towpath.views.reports.dossier import Dossier, Run
 
 _AT_CATCH_UP = ("freeze", "window", "dependsOn")
 
@@ -39,16 +41,21 @@ def check_prerequisites(dossier: Dossier, name: str, run: Run | None, revision: 
 
 
 def _judged(gate: _Gate, run: Run | None) -> Check:
-    verdict: Verdict = "unproven"
-    if run is None or run.started is None:
-        waits = [wait.cause for wait in run.rollout.waits if wait.gate == gate.name] if run else []
-        actual = f"waiting: {'; '.join(waits)}" if waits else gate.found or "judged when the rollout starts"
-    elif gate.name in run.rollout.overridden and run.rollout.requested:
-        verdict, actual = "overridden", f"shut, and overridden {run.rollout.requested.attribution}"
-    else:
-        verdict, actual = "passed", gate.found or "met when the rollout started"
-    evidence = position(run.started) if run and run.started else None
-    return Check(name=gate.name, expected=gate.expected, actual=actual, verdict=verdict, entry=evidence)
+    def check(verdict: Verdict, actual: str, evidence: Event[Fact] | None = None) -> Check:
+        entry = evidence.position if evidence else None
+        return Check(name=gate.name, expected=gate.expected, actual=actual, verdict=verdict, entry=entry)
+
+    if run and run.started:
+        if gate.name in run.rollout.overridden and (requested := run.rollout.requested):
+            return check("overridden", f"shut, and overridden {requested.attribution}", run.started)
+        return check("passed", gate.found or "met when the rollout started", run.started)
+    if run and (waits := run.rollout.waits):
+        if causes := [wait.cause for wait in waits if wait.gate == gate.name]:
+            return check("unproven", f"waiting: {'; '.join(causes)}", run.waited)
+        # A rollout that waits lists every gate that is shut, but for those that an override passes.
+        if not run.rollout.override:
+            return check("passed", gate.found or "met so far", run.waited)
+    return check("unproven", gate.found or "judged when the rollout starts")
 
 
 def _gates(entry: Entry, run: Run | None, visits: dict[str, Visit]) -> Iterator[_Gate]:

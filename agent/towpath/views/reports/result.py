@@ -173,8 +173,11 @@ def _conclusion(dossier: Dossier, verdict: Verdict, environments: list[Installed
     if verdict == "passed":
         count = counted(sum(len(one.targets) for one in environments), "target")
         return f"{title} was installed as planned on {count} in {where}, and passed every check."
+    targets = (target for one in environments for target in one.targets)
+    causes = [f"{one.target}: {one.summary}" for one in targets if one.verdict == verdict]
+    cause = next(iter(causes), next(one.summary for one in environments if one.verdict == verdict))
     if verdict == "failed":
-        return f"The installation of {title} failed in {where}."
+        return f"The installation of {title} failed in {where} ({cause})."
     if verdict == "rolled-back":
-        return f"{title} was rolled back in {where}."
-    return f"The journal does not prove that {title} was wholly installed in {where}."
+        return f"A rollback of {title} was ordered in {where} ({cause})."
+    return f"The journal does not prove that {title} was wholly installed in {where} ({cause})."

@@ -32,11 +32,17 @@ def lay_out_result(result: Result) -> Page:
 
 def _locations(result: Result) -> Table:
     rows: list[list[Cell]] = [
-        [one.name, target.target, target.summary, target.holds or "nothing", sections.badge(target.verdict)]
+        [
+            one.name,
+            target.target,
+            target.summary,
+            target.holds or "no release",
+            sections.badge(target.verdict),
+        ]
         for one in result.environments
         for target in one.targets
     ]
-    columns = {"Environment": 15, "Cluster/namespace": 21, "Result": 35, "Holds now": 13, "Verdict": 16}
+    columns = {"Environment": 15, "Cluster/namespace": 21, "Result": 35, "Last seen": 13, "Verdict": 16}
     return Table(columns, rows, if_empty="There is no target.")
 
 

@@ -58,6 +58,11 @@ def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
             )
 
 
+def _last_part(name: str) -> str:
+    """An image without a name of its own is called by its repository, which stands beside it anyway."""
+    return name.rpartition("/")[2]
+
+
 def page(document: Plan | Result, verdict: Badge, sections: list[Section]) -> Page:
     release, end = document.release, document.journal
     return Page(
@@ -90,7 +95,7 @@ def identification(document: Plan | Result) -> Section:
 def components(document: Plan | Result) -> Section:
     rows: list[list[Cell]] = [
         [
-            [one.name, Aside(one.kind)],
+            [_last_part(one.name), Aside(one.kind)],
             Code(one.location),
             Code(one.pinned) if one.pinned else "not resolved yet",
             one.resolved_by or "",
@@ -113,7 +118,7 @@ def checks_table(checks: list[Check], caption: str, **words: str) -> Table:
         ]
         for one in checks
     ]
-    return Table({"Check": 16, "Expected": 29, "Actual": 32, "Verdict": 16, "Entry": 7}, rows, caption)
+    return Table({"Check": 16, "Expected": 28, "Actual": 31, "Verdict": 16, "Entry": 9}, rows, caption)
 
 
 def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -> list[Block]:
@@ -125,7 +130,7 @@ def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -
     ]
     images: list[list[Cell]] = [
         [
-            use.name,
+            _last_part(use.name),
             [Code(use.reference.partition("@")[0]), Code(use.digest)],
             list(map(Code, use.runs_as.split("@"))),
         ]
@@ -163,7 +168,7 @@ def approvals(document: Plan | Result) -> Section:
         ]
         for one in document.approvals
     ]
-    columns = {"Time (UTC)": 13, "Environment": 15, "Approver": 32, "Approval": 33, "Entry": 7}
+    columns = {"Time (UTC)": 13, "Environment": 15, "Approver": 31, "Approval": 32, "Entry": 9}
     return Section("Approvals", [Table(columns, rows, if_empty="None was recorded.")])
 
 
@@ -178,7 +183,7 @@ def remarks(title: str, found: list[Remark]) -> Section:
         ]
         for one in found
     ]
-    columns = {"Time (UTC)": 13, "Kind": 13, "What": 46, "Requested by": 21, "Entry": 7}
+    columns = {"Time (UTC)": 13, "Kind": 13, "What": 45, "Requested by": 20, "Entry": 9}
     return Section(title, [Table(columns, rows, if_empty="None was recorded.")])
 
 

@@ -23,6 +23,7 @@ h2 { margin: 2em 0 .7em; padding-bottom: .3em; border-bottom: 2px solid var(--in
 h3 { margin: 1.6em 0 .5em; padding: .4em .6em; background: #eaf0f6; border-radius: 3px; font-size: 1.05em; }
 h2 + section > h3 { margin-top: 0; }
 h3 ~ p { padding: 0 .6em; }
+h3 + p:not(:last-child) { break-after: avoid; }
 h2 .badge, h3 .badge { margin-left: auto; }
 h2 .badge { font-size: .7em; }
 .number { color: var(--accent); }

@@ -1,0 +1,44 @@
+"""An installation from its exported entries.
+
+The export may be stale, so the targets are asked. Each is sent its last order again, withdrawn: that cannot
+begin anew, and its agent answers with what the target holds and goes on watching it. `rules.evolve` compares
+the answer with the journal, and the gate `recovery` keeps everything still until they agree.
+"""
+
+from datetime import datetime
+
+from towpath.model.facts import Fact, JournalRestored
+from towpath.model.promotion import Promotion
+from towpath.model.rollout import Signature
+from towpath.rules.engine import Engine
+from towpath.rules.orders import Dispatch, dispatches
+from towpath.rules.world import World
+
+
+class Restoring:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._last_orders: dict[tuple[str, str, str], Promotion] = {}
+
+    def replay(self, key: str, fact: Fact, at: datetime) -> None:
+        ledger = self._engine.ledger
+        for _, _, order in dispatches(ledger.app(key), fact):
+            if order and order.action != "prepare" and order.stage == "target":
+                place = (key, order.environment, order.target.name)
+                known = self._last_orders.get(place, order)
+                if (order.epoch, order.sequence) >= (known.epoch, known.sequence):
+                    self._last_orders[place] = order
+        ledger.apply(key, fact, at)
+
+    def finish(self, exported: datetime, signature: Signature) -> None:
+        """Leaves the entries and orders in the engine."""
+        engine, configuration = self._engine, self._engine.ledger.configuration
+        epoch = max(int(signature.at.timestamp()), configuration.epoch + 1)
+        restored = JournalRestored(epoch=epoch, exported=exported, signature=signature)
+        engine.resume(restored, World(signature.at, configuration))
+        engine.dispatches = [
+            Dispatch(order.target.cluster, order.key, order.model_copy(update={"withdrawn": True}))
+            for (app, environment, target), order in self._last_orders.items()
+            if target in engine.ledger.app(app).environment(environment).targets
+            and order.target.cluster in configuration.clusters
+        ]
