@@ -1,13 +1,12 @@
 """What one transaction will hold: the engine's decisions as signed messages."""
 
-import structlog
-
 from towpath.bus import topics
 from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signing import Signer
+from towpath.coordinator.logging import log_entry
 from towpath.model.base import content_hash
 from towpath.model.event import Payload
-from towpath.model.facts import Fact, RequestAnswered, RolloutEnded, RolloutOpened, RolloutStarted
+from towpath.model.facts import Fact
 from towpath.rules.engine import Decided, Engine
 
 
@@ -36,12 +35,14 @@ class Outbox:
                 position=chain.position + 1,
                 previous=chain.head,
                 revision=decided.revision,
+                traceparent=decided.traceparent,
             )
             self.add(message := self._signer.seal(topics.JOURNAL, decided.key, event))
             chain.position, chain.head = chain.position + 1, content_hash(message.value or b"")
         for cluster, key, promotion in self._engine.dispatches:
             if promotion:
-                self.post(topics.promotions(cluster), key, promotion)
+                trace = promotion.release.traceparent
+                self.add(self._signer.message(topics.promotions(cluster), key, promotion, traceparent=trace))
             else:
                 self.add(Message(topics.promotions(cluster), key, None))
         self._decided += self._engine.entries
@@ -61,22 +62,5 @@ class Outbox:
             if message.topic == topics.JOURNAL:
                 self._engine.ledger.offset = offset + 1
         for one in decided:
-            _log(one)
+            log_entry(one)
         return len(decided)
-
-
-def _log(decided: Decided) -> None:
-    log, fact = structlog.get_logger().bind(app=decided.key), decided.fact
-    if isinstance(fact, RequestAnswered):
-        log.info(
-            "accepted" if fact.answer.accepted else "refused",
-            by=fact.by,
-            via=fact.via,
-            answer=fact.answer.message,
-        )
-    elif isinstance(fact, RolloutOpened | RolloutStarted | RolloutEnded):
-        log = log.bind(version=fact.version, environment=fact.environment, kind=fact.kind)
-        if isinstance(fact, RolloutEnded):
-            log.info(f"rollout {fact.outcome}", detail=fact.message)
-        else:
-            log.info("rollout opened" if isinstance(fact, RolloutOpened) else "rollout started")

@@ -36,7 +36,7 @@ async def orders_signed_anew(office: Office, ledger: Ledger, configuration: Conf
             if is_ours and (place not in standing or _rank(order) >= _rank(standing[place][0])):
                 standing[place] = order, record.headers[KEY_HEADER]
     return [
-        office.signer.message(topics.promotions(cluster), key, order)
+        office.signer.message(topics.promotions(cluster), key, order, traceparent=order.release.traceparent)
         for (cluster, key), (order, signer) in standing.items()
         if signer != office.signer.key.public
     ]

@@ -17,6 +17,7 @@ from towpath.rules.decide import decide_next, decide_request
 from towpath.rules.ledger import Ledger
 from towpath.rules.orders import Dispatch, dispatches
 from towpath.rules.reports import take_status
+from towpath.rules.tracing import trace_of
 from towpath.rules.world import World, moment
 
 LONGEST_VALIDITY = timedelta(days=1)
@@ -28,6 +29,9 @@ class Decided(NamedTuple):
     fact: Fact
     at: datetime
     revision: int
+    traceparent: str | None
+    request: Request | None
+    """The one that it answers."""
 
 
 class Engine:
@@ -73,7 +77,7 @@ class Engine:
             expires=expires,
             answer=answer,
         )
-        self._record(key, [answered, *facts], world)
+        self._record(key, [answered, *facts], world, event)
         return answer
 
     def status(self, event: Event[Status], world: World) -> None:
@@ -99,8 +103,15 @@ class Engine:
             self._record(app, facts, world)
         raise RuntimeError(f"the rules do not come to rest for {app}")
 
-    def _record(self, key: str, facts: list[Fact], world: World) -> None:
+    def _record(
+        self, key: str, facts: list[Fact], world: World, request: Event[Request] | None = None
+    ) -> None:
         for fact in facts:
-            self.dispatches += dispatches(self.ledger.app(key), fact)
+            state = self.ledger.app(key)
+            if request and isinstance(fact, RequestAnswered):
+                trace, answered = request.traceparent or trace_of(state, request.data), request.data
+            else:
+                trace, answered = trace_of(state, fact), None
+            self.dispatches += dispatches(state, fact)
             self.ledger.apply(key, fact, world.now)
-            self.entries.append(Decided(key, fact, world.now, world.configuration.revision))
+            self.entries.append(Decided(key, fact, world.now, world.configuration.revision, trace, answered))
