@@ -108,7 +108,7 @@ class World:
         phases = [report.phase for report in self.reports(order)]
         return [phase for phase, before in zip(phases, [None, *phases], strict=False) if phase != before]
 
-    async def _publish(self, status):
+    async def _publish(self, status, _traceparent):
         await asyncio.sleep(LATENCY / 10)
         if not self.is_bus_up:
             raise TemporaryError("the bus is down")

@@ -36,12 +36,17 @@ class _Snapshot:
 class Outbox:
     """Holds the latest snapshot of each promotion until the bus has taken it."""
 
-    def __init__(self, publish: Callable[[Status], Awaitable[object]]) -> None:
+    def __init__(self, publish: Callable[[Status, str | None], Awaitable[object]]) -> None:
+        """`publish` is also given the release's traceparent."""
         self._publish = publish
         self._unsent: dict[tuple[str, str], _Snapshot] = {}
         self._counter = itertools.count(1)
         self._filled = asyncio.Event()
         self._urgent = asyncio.Event()
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
 
     def put(self, order: Promotion, report: Report, changes: list[Change], *, urgent: bool) -> None:
         """One that is not urgent waits a moment for its successor."""
@@ -88,7 +93,7 @@ class Outbox:
             changes=snapshot.changes,
         )
         try:
-            await self._publish(cut_to_fit(status))
+            await self._publish(cut_to_fit(status), order.release.traceparent)
         except TowpathError as error:
             return error
         if self._unsent[key] is snapshot:

@@ -140,10 +140,12 @@ class _Agent:
     async def _beat(self, heartbeat: Heartbeat) -> int:
         return await self._bus.publish(self._signer.message(topics.HEARTBEATS, self._name, heartbeat))
 
-    async def _report(self, heartbeats: Heartbeats, status: Status) -> None:
+    async def _report(self, heartbeats: Heartbeats, status: Status, traceparent: str | None) -> None:
         if heartbeats.is_cut_off:
             raise TemporaryError("no heartbeat gets through to the bus")
-        await self._bus.publish(self._signer.message(topics.STATUS, status.app, status))
+        await self._bus.publish(
+            self._signer.message(topics.STATUS, status.app, status, traceparent=traceparent)
+        )
 
 
 async def _during(main: Awaitable[None], companion: Coroutine[Any, Any, None]) -> None:
