@@ -3,6 +3,7 @@
 from towpath.bus import topics
 from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signing import Signer
+from towpath.coordinator import metrics
 from towpath.coordinator.logging import log_entry
 from towpath.model.base import content_hash
 from towpath.model.event import Payload
@@ -58,9 +59,12 @@ class Outbox:
     async def commit(self, writer: Writer, consumed: Offsets) -> int:
         """Gives the number of journal entries that it held."""
         messages, decided, self._messages, self._decided = self._messages, self._decided, [], []
-        for message, offset in zip(messages, await writer.commit(messages, consumed), strict=True):
+        with metrics.COMMIT_SECONDS.time():
+            offsets = await writer.commit(messages, consumed)
+        for message, offset in zip(messages, offsets, strict=True):
             if message.topic == topics.JOURNAL:
                 self._engine.ledger.offset = offset + 1
         for one in decided:
             log_entry(one)
+            metrics.count(one, self._engine.ledger.app(one.key))
         return len(decided)

@@ -14,6 +14,7 @@ from towpath.bus.interface import Offsets, Partition, Reader, Record, Writer
 from towpath.bus.signing import Unacceptable
 from towpath.client.checkpoints import latest_ledgers, parts_of
 from towpath.client.following import replay
+from towpath.coordinator import metrics
 from towpath.coordinator.intake import Intake, Office
 from towpath.coordinator.outbox import Outbox
 from towpath.coordinator.succession import orders_signed_anew
@@ -25,6 +26,7 @@ from towpath.rules.decide import is_restless
 from towpath.rules.engine import Engine
 from towpath.rules.ledger import Ledger
 from towpath.rules.world import World
+from towpath.runtime.metrics import exporting
 from towpath.runtime.retry import backoff
 
 TICK_SECONDS = 0.5
@@ -51,6 +53,7 @@ async def own_partition(office: Office, surroundings: Surroundings, number: int)
                 await _Tenure(office, surroundings, number, writer, quarantine).run()
         except TemporaryError as error:
             structlog.get_logger().warning("reloading a partition", partition=number, cause=str(error))
+            metrics.RELOADS.inc()
             await asyncio.sleep(next(delays))
 
 
@@ -85,6 +88,10 @@ class _Tenure:
         )
         if next(reversed(self._engine.ledger.signers), None) not in (None, self._office.signer.key.public):
             await self._succeed_former_key()
+        with exporting(lambda: metrics.partition_samples(self._number, self._engine.ledger, self._world())):
+            await self._work()
+
+    async def _work(self) -> None:
         async with self._office.installation.bus.reader(dict(self._consumed)) as reader:
             backlog = await reader.ends()
             while True:
@@ -190,7 +197,9 @@ class _Tenure:
         except TemporaryError:
             raise
         except Exception as error:
-            structlog.get_logger().exception("could not decide", suspect=str(suspect))
+            about = {"app": suspect} if isinstance(suspect, str) else {"record": str(suspect)}
+            structlog.get_logger().exception("could not decide", **about)
+            metrics.FAULTS.inc()
             self._quarantine[suspect] = time.monotonic() + _QUARANTINE_SECONDS
             raise _Fault(f"{type(error).__name__} while deciding on {suspect}") from None
 

@@ -16,10 +16,12 @@ from towpath.client.installation import find_installation
 from towpath.client.presence import COORDINATOR
 from towpath.coordinator.importing import wait_for_import
 from towpath.coordinator.intake import Office
+from towpath.coordinator.metrics import installation_samples
 from towpath.coordinator.partition import own_partition
 from towpath.coordinator.surroundings import Surroundings
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.status import Heartbeat
+from towpath.runtime.metrics import exporting, refusal_samples
 from towpath.runtime.monitoring import Readiness
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings
@@ -56,10 +58,14 @@ async def run_coordinator(
             readiness.require(
                 {"bus": lambda: bus.ends([Partition(topics.REQUESTS)]), "group": is_member.wait}
             )
-        await retry(
-            lambda: _serve(office, surroundings, is_member),
-            on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
-        )
+        with (
+            exporting(lambda: installation_samples(installation.partitions, surroundings.world())),
+            exporting(lambda: refusal_samples(office.refusals.counts)),
+        ):
+            await retry(
+                lambda: _serve(office, surroundings, is_member),
+                on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
+            )
 
 
 async def provide_topics(settings: Settings, bus: Bus) -> None:

@@ -107,7 +107,7 @@ def view_app(state: AppState, world: World, only: str | None, blindness: str) ->
 def _view_environment(
     state: AppState, name: str, latest: str | None, world: World, blindness: str
 ) -> EnvironmentStatus:
-    current, targets = state.environment(name).current, _targets(state, name, world, blindness)
+    current, targets = state.environment(name).current, view_targets(state, name, world, blindness)
     counted = [one for one in targets if not one.left_behind and not one.suspended] or targets
     activity = list(_activity(state, name, latest, world))
     is_pending = _is_configuration_pending(state, name, world)
@@ -131,7 +131,7 @@ def _view_environment(
     )
 
 
-def _targets(state: AppState, name: str, world: World, blindness: str) -> list[TargetStatus]:
+def view_targets(state: AppState, name: str, world: World, blindness: str) -> list[TargetStatus]:
     configuration = world.configuration
     defined = configuration.environments(state.app).get(name)
     named = targets_of(configuration, state.app, defined) if defined else []
