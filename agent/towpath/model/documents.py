@@ -6,11 +6,22 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from towpath.model.base import Model, Name, PublicKey
 from towpath.model.credentials import OidcRule, TokenHash
+from towpath.model.notification import NotificationSpec
 from towpath.model.pipeline import Environment, PipelineSpec
 from towpath.model.steps import HealthRuleSpec, StepTemplateSpec
 from towpath.model.validation import Mistake
 
-Role = Literal["read", "release", "approve", "operate", "override", "configure", "templates", "identities"]
+Role = Literal[
+    "read",
+    "release",
+    "approve",
+    "operate",
+    "override",
+    "configure",
+    "templates",
+    "notifications",
+    "identities",
+]
 
 
 class Metadata(Model):
@@ -123,7 +134,14 @@ class Identity(_Document):
     spec: IdentitySpec
 
 
-AnyDocument = Pipeline | EnvironmentSet | StepTemplate | HealthRule | Cluster | Identity
+class Notification(_Document):
+    """Which happenings `towpath serve` tells one receiver of."""
+
+    kind: Literal["Notification"]
+    spec: NotificationSpec
+
+
+AnyDocument = Pipeline | EnvironmentSet | StepTemplate | HealthRule | Cluster | Identity | Notification
 Document = Annotated[AnyDocument, Field(discriminator="kind")]
 KINDS: dict[str, type[AnyDocument]] = {kind.__name__: kind for kind in get_args(AnyDocument)}
 

@@ -15,6 +15,7 @@ from towpath.model.documents import (
     EnvironmentSet,
     HealthRule,
     Identity,
+    Notification,
     Pipeline,
     StepTemplate,
 )
@@ -94,6 +95,14 @@ class Configuration(Model):
     @cached_property
     def identities(self) -> dict[str, Identity]:
         return self._named(Identity)
+
+    @cached_property
+    def notifications(self) -> dict[str, Notification]:
+        return self._named(Notification)
+
+    @cached_property
+    def server_keys(self) -> set[str]:
+        return {key for one in self.identities.values() if one.spec.speaks_for for key in one.spec.keys}
 
     @cached_property
     def cluster_by_key(self) -> dict[str, str]:

@@ -7,10 +7,12 @@ from towpath.model.documents import (
     EnvironmentSet,
     HealthRule,
     Identity,
+    Notification,
     Pipeline,
     StepTemplate,
 )
 from towpath.rules.checking.context import Context, Mistakes, Place
+from towpath.rules.checking.notifications import check_notification
 from towpath.rules.checking.pipelines import check_environment_set, check_pipeline
 from towpath.rules.checking.templates import check_health_rule, check_template
 from towpath.rules.configuration import Configuration
@@ -53,6 +55,8 @@ def _check_document(context: Context, document: AnyDocument) -> Mistakes:
             yield from check_template(document)
         case HealthRule():
             yield from check_health_rule(document)
+        case Notification():
+            yield from check_notification(context, document)
 
 
 def _check_keys(context: Context) -> Mistakes:

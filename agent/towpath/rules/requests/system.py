@@ -18,6 +18,7 @@ _ROLE_BY_KIND: dict[str, Role] = {
     "EnvironmentSet": "configure",
     "StepTemplate": "templates",
     "HealthRule": "templates",
+    "Notification": "notifications",
     "Cluster": "identities",
     "Identity": "identities",
 }
