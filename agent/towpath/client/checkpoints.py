@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
@@ -28,8 +28,13 @@ def parts_of(ledger: Ledger, partition: int) -> Iterator[CheckpointPart]:
         )
 
 
-async def latest_ledgers(installation: BusInstallation, partitions: Collection[int]) -> dict[int, Ledger]:
-    """Reads ever further back from the end. A partition without a checkpoint gets an empty ledger."""
+async def latest_ledgers(
+    installation: BusInstallation, partitions: Collection[int], not_beyond: Mapping[int, int] | None = None
+) -> dict[int, Ledger]:
+    """Reads ever further back from the end. A partition without a checkpoint gets an empty ledger.
+
+    `not_beyond` asks for older ones: by partition, the journal offset that its ledger must not have passed.
+    """
     ledgers = {number: Ledger() for number in partitions}
     ends = await installation.bus.ends([Partition(topics.CHECKPOINTS, number) for number in partitions])
     span = 2
@@ -39,7 +44,8 @@ async def latest_ledgers(installation: BusInstallation, partitions: Collection[i
             async for record in reader.drain(ends):
                 records[record.partition].append(record)
         for partition, end in list(ends.items()):
-            if found := _last_whole(installation, partition.number, records[partition]):
+            limit = (not_beyond or {}).get(partition.number)
+            if found := _last_whole(installation, partition.number, records[partition], limit):
                 ledgers[partition.number] = found
             if found or end <= span:
                 del ends[partition]
@@ -47,7 +53,9 @@ async def latest_ledgers(installation: BusInstallation, partitions: Collection[i
     return ledgers
 
 
-def _last_whole(installation: BusInstallation, partition: int, records: list[Record]) -> Ledger | None:
+def _last_whole(
+    installation: BusInstallation, partition: int, records: list[Record], limit: int | None
+) -> Ledger | None:
     pieces: dict[tuple[int, int], dict[int, str]] = defaultdict(dict)
     for record in reversed(records):
         try:
@@ -55,6 +63,8 @@ def _last_whole(installation: BusInstallation, partition: int, records: list[Rec
         except Unacceptable:
             continue
         if (part.format, part.partition) != (CHECKPOINT_FORMAT, partition):
+            continue
+        if limit is not None and part.offset > limit:
             continue
         found = pieces[part.offset, part.count]
         found.setdefault(part.index, part.content)

@@ -23,6 +23,7 @@ from towpath.runtime.web import web_session
 from towpath.server.application import build_application
 from towpath.server.fleet import Fleet
 from towpath.server.issuers import Issuers
+from towpath.server.notifications.sending import Notifier
 from towpath.server.services import Services
 
 _ISSUER_TIMEOUT = aiohttp.ClientTimeout(total=5)
@@ -53,6 +54,7 @@ async def run_server(
             on_listening(url)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(fleet.run())
+                tasks.create_task(Notifier(fleet, signer, serve.notifications).run())
                 await listener.answer_on(port, on_stopping=fleet.dismiss)
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_vali
 from towpath.model.base import Model
 from towpath.model.web_addresses import is_protected, web_address
 from towpath.runtime.settings.base import SettingsPath
+from towpath.runtime.settings.notifications import NotificationSettings
 from towpath.runtime.settings.page import PageSettings
 
 
@@ -27,6 +28,7 @@ class ServeSettings(Model):
     reads_per_minute: int = Field(default=3000, ge=1)
     """For each identity."""
     page: PageSettings = PageSettings()
+    notifications: NotificationSettings = NotificationSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
