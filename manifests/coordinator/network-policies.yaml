@@ -13,7 +13,7 @@ spec:
     # OpenShift's DNS listens on 5353. The overlay adds the ports of your brokers.
     - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 5353, protocol: UDP}, {port: 5353}]
 ---
-# The web server also takes requests, and fetches the keys of OIDC issuers.
+# The web server also takes requests, fetches the keys of OIDC issuers, and sends notifications.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -42,8 +42,13 @@ spec:
             - name: TOWPATH_SERVE_ADDRESS
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            - {name: TOWPATH_MONITORING_PORT, value: "8081"}
+            - name: TOWPATH_MONITORING_ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: monitoring, containerPort: 8081}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -12,9 +12,8 @@ class Pod(Service):
     def __init__(self, cluster, namespace, deployment, folder, **more_variables):
         spec = cluster.get("deployment", deployment, namespace)["spec"]["template"]["spec"]
         [self._container] = spec["containers"]
-        [declared] = self._container["ports"]
-        self.port = free_port()
-        places = {str(declared["containerPort"]): str(self.port)}
+        places = {str(declared["containerPort"]): str(free_port()) for declared in self._container["ports"]}
+        self.port = int(next(iter(places.values())))
         for mount in self._container["volumeMounts"]:
             (place := folder / mount["name"]).mkdir(parents=True)
             places[mount["mountPath"]] = str(place)
