@@ -19,6 +19,7 @@ from towpath.model.documents import KINDS, Document
 from towpath.model.event import Payload
 from towpath.model.export import ImportBegun
 from towpath.model.facts import FACTS
+from towpath.model.notification import Bookmark, Notice, SenderClaim
 from towpath.model.promotion import Promotion
 from towpath.model.requests import REQUESTS, Reply, RevisionAdopted
 from towpath.model.state import CurrentVersions
@@ -51,6 +52,12 @@ CHANNELS = [
     ),
     Channel(
         topics.VERSIONS, "What each app runs, for `dependsOn`. The key is the app.", [CurrentVersions], True
+    ),
+    Channel(
+        topics.NOTIFICATIONS,
+        "What the servers have yet to send. A notice is also a webhook's body.",
+        [Notice, Bookmark, SenderClaim],
+        False,
     ),
 ]
 
@@ -125,6 +132,7 @@ def _async_api() -> dict[str, Any]:
                 "channel": {"$ref": f"#/channels/{_name(channel)}"},
             }
             for channel in CHANNELS
+            if channel.topic != topics.NOTIFICATIONS
         },
         "components": {"schemas": {"headers": _headers()}},
     }
