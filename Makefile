@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format schemas lock
+.PHONY: install demo test browser lint format schemas lock
 
 install: .venv/installed
 
@@ -18,9 +18,16 @@ install: .venv/installed
 demo: install
 	$(BIN)/towpath demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev browser
 	$(BIN)/towpath tools --all
 	$(BIN)/pytest $(ARGS)
+
+# The page's tests take the Chromium on PATH, or else Playwright's own.
+browser: .venv/installed-dev
+	@if command -v chromium >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release 2>/dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; \
+	else $(BIN)/playwright install --only-shell chromium; fi
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -37,15 +37,18 @@ class Recall:
         return self._states[key]
 
     async def plan(self, app: str, version: str, environment: str) -> tuple[AppState, Changes]:
-        """The two belong together until the next await, however the state moved during the reading."""
-        while True:
-            state = await self.state(app, version)
-            prepares = plans_cited(state, version, self._fleet.follower.world(), environment)
-            key = app, frozenset((one.id, one.changes.near) for one in prepares if one.changes)
-            if key in self._changes:
-                return state, self._changes[key]
+        """The two belong together until the next await."""
+        state = await self.state(app, version)
+        world = self._fleet.follower.world()
+        prepares = plans_cited(state, version, world, environment)
+        key = app, frozenset((one.id, one.changes.near) for one in prepares if one.changes)
+        if key not in self._changes:
+            # The follower's own state moves on during the reading.
+            state = state.model_copy(deep=True)
+            prepares = plans_cited(state, version, world, environment)
             async with self._reading:
                 _keep(self._changes, key, await changes_cited(self._fleet.installation, app, prepares))
+        return state, self._changes[key]
 
 
 def _keep(kept: dict[Hashable, V], key: Hashable, value: V) -> None:
