@@ -113,5 +113,8 @@ class Standing:
             return []
         ordered = [leg for leg in self._rollout.legs.values() if stage in leg.applies]
         fit = [leg for leg in self.legs if leg.is_good or stage == "before"]
-        present = [leg for leg in fit if not self._world.absence(leg.target)]
-        return [Batch(stage, (ordered or present or fit)[:1])]
+        clusters = self._world.configuration.clusters
+        suspended = {name for name, cluster in clusters.items() if cluster.spec.suspended}
+        active = [leg for leg in fit if leg.target.cluster not in suspended]
+        present = [leg for leg in active if not self._world.absence(leg.target)]
+        return [Batch(stage, (ordered or present or active or fit)[:1])]

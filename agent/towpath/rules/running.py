@@ -50,7 +50,8 @@ class _Run:
         causes = {}
         for name, leg in self._rollout.legs.items():
             cluster = self._world.configuration.clusters.get(leg.target.cluster)
-            if not leg.dropped and (cluster is None or (cluster.spec.suspended and not leg.is_good)):
+            has_done_its_part = leg.is_good and all(order.is_good for order in leg.applies.values())
+            if not leg.dropped and (cluster is None or (cluster.spec.suspended and not has_done_its_part)):
                 causes[name] = f"its cluster was {'suspended' if cluster else 'deleted'}"
         return [TargetsDropped.of(self._rollout, causes=causes)] if causes else []
 
