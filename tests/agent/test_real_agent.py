@@ -258,6 +258,20 @@ async def test_a_rollback_to_what_is_not_stored_says_so_and_a_remove_leaves_noth
     assert set(left) <= {"kube-root-ca.crt"}
 
 
+async def test_a_delete_hook_that_fails_names_the_way_out_which_leaves_nothing(harness):
+    metadata = {"name": "farewell", "annotations": {"helm.sh/hook": "pre-delete"}}
+    spec = {"restartPolicy": "Never", "containers": [{"name": "c", "image": harness.image("bad", "crash")}]}
+    hook = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    harness.repo.commit({"a.yaml": config_map(), "hook.json": json.dumps(hook)})
+    harness.start()
+    await harness.promote()
+    [problem] = (await harness.ask("remove")).report.problems
+    assert "towpath remove --no-hooks" in problem.details[-1]
+    assert harness.live("configmap", "settings")
+    assert (await harness.ask("remove", no_hooks=True)).report.phase == "succeeded"
+    assert (harness.live("configmap", "settings"), harness.live("pod", "farewell")) == (None, None)
+
+
 async def test_a_secret_is_in_no_status_and_no_log(harness):
     def secret(value, **more):
         fields = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}}

@@ -91,7 +91,11 @@ class Courier:
     async def _remove_stage(self, stage: Stage, on_progress: kube.OnProgress) -> Outcome:
         async with self._lease.writing():
             outcome = await self._target(stage).remove(
-                self._policy, promotion=self._order.id, deadline=self._deadline, on_progress=on_progress
+                self._policy,
+                promotion=self._order.id,
+                deadline=self._deadline,
+                run_hooks=not self._order.no_hooks,
+                on_progress=on_progress,
             )
         return _checked(outcome, "removed")
 

@@ -171,6 +171,7 @@ def remove(
         bool,
         typer.Option("--forget", help="Only stop showing targets that were left behind. Delete nothing."),
     ] = False,
+    no_hooks: Annotated[bool, typer.Option("--no-hooks", help="Do not run Helm's delete hooks.")] = False,
     reason: flags.Reason = "",
     wait: flags.Wait = False,
     until: flags.Until = None,
@@ -189,6 +190,7 @@ def remove(
         clusters=cluster or [],
         namespaces=namespace or [],
         forget=forget,
+        no_hooks=no_hooks,
         reason=reason,
     )
     waiting = _waiting_in(environment, wait, until, timeout)

@@ -48,9 +48,7 @@ class HookRunner:
             except Refused as failure:
                 await self._clean_up([item], event, "hook-failed")
                 await self._clean_up(hooks[:position], event, "hook-succeeded")
-                raise Refused(
-                    *(p.model_copy(update={"subject": f"{event} hook {p.subject}"}) for p in failure.problems)
-                ) from None
+                raise Refused(*(_of_hook(problem, event) for problem in failure.problems)) from None
         await self._clean_up(hooks, event, "hook-succeeded")
 
     async def _run_one(self, item: Declared, event: str) -> None:
@@ -103,6 +101,15 @@ class HookRunner:
     def _is_of_this_run(self, live: KubeObject, event: str) -> bool:
         is_ours = self._site.owner in marks.owners_of(live)
         return is_ours and marks.annotations(live).get(marks.RUN) == self._run_id(event)
+
+
+def _of_hook(problem: Problem, event: str) -> Problem:
+    way_out = ["`towpath remove --no-hooks` uninstalls without it"] if event.endswith("-delete") else []
+    return Problem(
+        subject=f"{event} hook {problem.subject}",
+        message=problem.message,
+        details=[*problem.details, *way_out],
+    )
 
 
 def _judge_hook(live: KubeObject) -> Verdict:

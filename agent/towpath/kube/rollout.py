@@ -67,8 +67,8 @@ class Rollout:
         """Call it when all steps have succeeded. Prunes steps that the pipeline no longer has."""
         return await self._until_deadline(self._finish)
 
-    async def uninstall(self) -> Outcome:
-        return await self._until_deadline(self._uninstall)
+    async def uninstall(self, run_hooks: bool) -> Outcome:
+        return await self._until_deadline(lambda: self._uninstall(run_hooks))
 
     async def _until_deadline(self, work: Callable[[], Awaitable[None]]) -> Outcome:
         self._changes, self._unchecked, problems = {}, [], []
@@ -190,7 +190,7 @@ class Rollout:
                     failed.add(entry.key)
         return failed
 
-    async def _uninstall(self) -> None:
+    async def _uninstall(self, run_hooks: bool) -> None:
         ledger = await Ledger.load(self._site)
         if not ledger.inventory.promotion:
             return
@@ -200,7 +200,7 @@ class Rollout:
         hooks = [
             item
             for item in declarations.items
-            if item.hook and item.hook.events & {"pre-delete", "post-delete"}
+            if run_hooks and item.hook and item.hook.events & {"pre-delete", "post-delete"}
         ]
         ledger.expect(hooks, self._promotion)
         await ledger.save()

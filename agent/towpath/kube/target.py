@@ -94,14 +94,20 @@ class KubeTarget:
                 self._observer.start_over()
 
     async def remove(
-        self, policy: Policy, *, promotion: str, deadline: datetime, on_progress: OnProgress = lambda _: None
+        self,
+        policy: Policy,
+        *,
+        promotion: str,
+        deadline: datetime,
+        run_hooks: bool = True,
+        on_progress: OnProgress = lambda _: None,
     ) -> Outcome:
         """Runs delete hooks and deletes the objects, the inventory and stored renders. The record stays."""
         nothing = Delivery(version="", render="", bundles=[])
         async with self.rollout(
             nothing, policy, promotion=promotion, deadline=deadline, on_progress=on_progress
         ) as rollout:
-            return await rollout.uninstall()
+            return await rollout.uninstall(run_hooks)
 
     async def observe(self, policy: Policy, report: Callable[[Observation], object]) -> None:
         """Follows health and drift until it is cancelled, and outlasts every error of the cluster.

@@ -67,6 +67,8 @@ class Promotion(Payload):
     """For an apply, the hash that the prepare reported. Other objects must not be applied."""
     rollback: bool = False
     """Reapply the stored objects of `render`, or else of this release, and run no other step."""
+    no_hooks: bool = False
+    """A remove does not run Helm's delete hooks."""
     deadline: datetime | None = None
     """An apply or remove that has not begun by then is void, and one that has not ended fails."""
     withdrawn: bool = False

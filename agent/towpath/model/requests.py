@@ -124,6 +124,8 @@ class RemoveRequest(AppRequest):
     namespaces: list[Name] = Field(default_factory=list)
     forget: bool = False
     """Only stop showing targets that were left behind, and delete nothing."""
+    no_hooks: bool = False
+    """Do not run Helm's delete hooks."""
 
 
 class TrustRequest(AppRequest):

@@ -62,6 +62,7 @@ class Return(Model):
 
     version: str
     render: str | None = None
+    no_hooks: bool = False
 
 
 class Changes(Model):

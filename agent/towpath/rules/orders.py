@@ -103,6 +103,7 @@ def _dispatch(state: AppState, rollout: Rollout, leg: Leg, order: Order, *, with
         pins=release.pins,
         render=render,
         rollback=rollout.kind in ("rollback", "restore"),
+        no_hooks=bool(leg.returns_to and leg.returns_to.no_hooks),
         deadline=order.deadline,
         withdrawn=withdrawn,
         features=features_needed(release.release, recipe),

@@ -69,7 +69,10 @@ def remove(case: Case, request: RemoveRequest) -> Decision:
         partial=chosen.keys() != installed.keys() or (is_tidying and not is_retired),
         clusters=sorted(set(request.clusters)),
         requested=case.signature,
-        returns={target: Return(version=there.version) for target, there in chosen.items()},
+        returns={
+            target: Return(version=there.version, no_hooks=request.no_hooks)
+            for target, there in chosen.items()
+        },
     )
     facts = [
         *make_way(case, name, f"{case.principal.name} removed {app} from {name}"),
