@@ -244,6 +244,19 @@ async def test_an_exported_manifest_can_be_applied(shop, live):
     assert (await live.get(exported))["metadata"]["uid"] != "0"
 
 
+async def test_an_exported_revision_is_left_to_the_controller(shop, live, images):
+    revision = "deployment.kubernetes.io/revision"
+    exported = annotated(workload(images["one"]), {revision: "7"})
+    await shop.release(exported)
+    assert (await live.get(exported))["metadata"]["annotations"][revision] == "1"
+    assert effects(await shop.plan(exported)) == {"Deployment/web": "unchanged"}
+
+
+async def test_an_object_that_the_server_takes_for_a_list_is_refused_in_the_plan(shop, namespace):
+    refusal = await shop.refusal(definition(namespace), widget(namespace) | {"items": [1]})
+    assert "Widget/first: the API server cannot serve an object with a top-level list `items`" in refusal
+
+
 async def test_a_malformed_quantity_fails_at_once_and_is_not_retried(shop, images):
     outcome = await shop.attempt(
         workload(images["one"], container={"resources": {"limits": {"cpu": "lots"}}})

@@ -29,6 +29,13 @@ _SET_BY_THE_SERVER = (
     "managedFields",
     "selfLink",
 )
+# Controllers keep these annotations up to date. A declared value would be drift after every rollout.
+_KEPT_BY_CONTROLLERS = (
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "autoscaling.alpha.kubernetes.io/conditions",
+    "autoscaling.alpha.kubernetes.io/current-metrics",
+)
 # With the suffix it fits a label value, as a Job's name must.
 _LONGEST_PREFIX = 55
 
@@ -144,6 +151,11 @@ def _check_shape(kube_object: KubeObject) -> None:
     name = read(kube_object, "metadata", "name") or read(kube_object, "metadata", "generateName")
     if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:
         raise PermanentError("it needs a metadata.name that is text without a slash")
+    if isinstance(kube_object.get("items"), list):
+        # It would store the object, and then answer each request for it with an internal error.
+        raise PermanentError(
+            "the API server cannot serve an object with a top-level list `items`; move it under spec"
+        )
     for part in ("labels", "annotations"):
         entries = read(kube_object, "metadata", part) or {}
         if not isinstance(entries, dict):
@@ -178,7 +190,7 @@ def _drop_live_state(body: KubeObject, resource: Resource) -> None:
         metadata.pop(name, None)
     for part in ("labels", "annotations"):
         entries = (metadata.pop(part, None) or {}).items()
-        dropped = (*marks.WRITTEN, marks.LAST_APPLIED)
+        dropped = (*marks.WRITTEN, marks.LAST_APPLIED, *_KEPT_BY_CONTROLLERS)
         if kept := {key: value or "" for key, value in entries if key not in dropped}:
             metadata[part] = kept
 
