@@ -6,6 +6,7 @@ import typer
 
 from towpath.cli import request_flags as flags
 from towpath.cli.options import ConfigFile, Format, Output
+from towpath.cli.output import tell
 from towpath.model.errors import InputError
 
 commands = typer.Typer()
@@ -38,6 +39,10 @@ def release(
         str | None, typer.Option(metavar="SHA", help="The commit that was built.")
     ] = None,
     build_url: Annotated[str | None, typer.Option(metavar="URL", help="The build's page.")] = None,
+    traceparent: Annotated[
+        str | None,
+        typer.Option(metavar="CONTEXT", envvar="TRACEPARENT", help="The build's W3C trace context."),
+    ] = None,
     annotation: flags.Annotations = None,
     reason: flags.Reason = "",
     wait: flags.Wait = False,
@@ -49,6 +54,7 @@ def release(
     """Announce a release, which then travels through the app's environments."""
     from towpath.cli.submitting import submit
     from towpath.model.requests import ReleaseRequest
+    from towpath.model.tracing import valid_traceparent
 
     # An unset variable in a build must not pass for "no ref", which other start rules may match.
     for flag, text in (("--origin-ref", origin_ref), ("--origin-commit", origin_commit)):
@@ -66,7 +72,9 @@ def release(
         annotations=flags.pairs("--annotation", "KEY=VALUE", annotation),
         reason=reason,
     )
-    submit(request, config, output, flags.waiting(wait, until, timeout))
+    if traceparent and not valid_traceparent(traceparent):
+        tell("warning: --traceparent or TRACEPARENT is no W3C trace context, so the release has none")
+    submit(request, config, output, flags.waiting(wait, until, timeout), valid_traceparent(traceparent))
 
 
 @commands.command()

@@ -30,15 +30,24 @@ _REDRAW_EVERY = 0.5
 _LEAST_PATIENCE = timedelta(seconds=5)
 
 
-def submit(request: Request, config: Path | None, output: Format, waiting: Waiting | None = None) -> None:
-    raise typer.Exit(run_main(_submit(load_settings(config), request, output, waiting)))
+def submit(
+    request: Request,
+    config: Path | None,
+    output: Format,
+    waiting: Waiting | None = None,
+    traceparent: str | None = None,
+) -> None:
+    raise typer.Exit(run_main(_submit(load_settings(config), request, output, waiting, traceparent)))
 
 
-async def _submit(settings: Settings, request: Request, output: Format, waiting: Waiting | None) -> ExitCode:
+async def _submit(
+    settings: Settings, request: Request, output: Format, waiting: Waiting | None, traceparent: str | None
+) -> ExitCode:
     key = signing_key(settings)
     async with connect(settings) as installation:
         if waiting is None:
-            return _report_answer((await send(installation, key, request)).answer, output)
+            reply = await send(installation, key, request, traceparent=traceparent)
+            return _report_answer(reply.answer, output)
         deadline = datetime.now(UTC) + waiting.timeout
         # Following first lets a misspelt --until be turned down before anything is sent.
         async with follow(installation, [request.key]) as follower:
@@ -48,7 +57,7 @@ async def _submit(settings: Settings, request: Request, output: Format, waiting:
                 tell(f"warning: {trouble}")
             # A coordinator that is restarting should not fail a build that has time.
             reply = await send(
-                installation, key, request, min(max(waiting.timeout, _LEAST_PATIENCE), VALIDITY)
+                installation, key, request, min(max(waiting.timeout, _LEAST_PATIENCE), VALIDITY), traceparent
             )
             if not reply.answer.accepted:
                 return _report_answer(reply.answer, output)

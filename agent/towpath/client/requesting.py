@@ -26,17 +26,20 @@ def signing_key(settings: Settings) -> PrivateKey | None:
 
 
 async def send(
-    installation: Installation, key: PrivateKey | None, request: Request, timeout: timedelta = ANSWER_TIMEOUT
+    installation: Installation,
+    key: PrivateKey | None,
+    request: Request,
+    timeout: timedelta = ANSWER_TIMEOUT,
+    traceparent: str | None = None,
 ) -> Reply:
     """Returns once it is accepted or refused, and a new revision is in force in every partition."""
     expires = datetime.now(UTC) + VALIDITY
     if isinstance(installation, ServedInstallation):
-        return await installation.server.send(request, expires, timeout)
+        return await installation.server.send(request, expires, timeout, traceparent)
     assert key is not None, "see signing_key"
     signer = Signer(key, installation.name, "towpath/client")
-    return await send_event(
-        installation, signer, signer.event(request, request.key, expirytime=expires), timeout
-    )
+    event = signer.event(request, request.key, expirytime=expires, traceparent=traceparent)
+    return await send_event(installation, signer, event, timeout)
 
 
 async def send_event(

@@ -36,7 +36,9 @@ class Server:
     def __init__(self, url: str, session: aiohttp.ClientSession, bearer: Bearer) -> None:
         self._url, self._session, self._bearer = url, session, bearer
 
-    async def send(self, request: Request, expires: datetime, timeout: timedelta) -> Reply:
+    async def send(
+        self, request: Request, expires: datetime, timeout: timedelta, traceparent: str | None = None
+    ) -> Reply:
         """Every attempt has the same id, so the request takes effect once."""
         event = {
             "specversion": "1.0",
@@ -44,6 +46,7 @@ class Server:
             "source": "towpath/client",
             "type": request.event_type,
             "expirytime": expires.isoformat(),
+            **({"traceparent": traceparent} if traceparent else {}),
             # An older server refuses fields that it does not know, so those that say nothing are left out.
             "data": request.model_dump(mode="json", exclude_defaults=True),
         }
