@@ -153,6 +153,16 @@ def test_a_step_that_runs_once_counts_for_the_environment(stage):
     assert result.verdict == check.verdict == "failed"
 
 
+def test_a_catch_up_rests_on_the_steps_that_ran_once_before_it():
+    journal = one_environment(
+        "targets: [us/shop], beforeRollout: [{use: job, with: {image: example.com/m:1}}]"
+    )
+    result = journal.play("release shop 1\nagent us is-rebuilt").document("result", "1", "prod")
+    rollouts = result.environments[0].rollouts
+    assert [(one.kind, len(one.checks)) for one in rollouts] == [("release", 1), ("catch-up", 0)]
+    assert result.verdict == "passed"
+
+
 def test_health_that_is_lost_in_a_pause_fails_the_target():
     journal = one_environment("targets: [a/shop, b/shop], rollout: {waves: [1], pause: 10m}")
     assert (

@@ -52,6 +52,10 @@ def _environment(dossier: Dossier, name: str, revision: int) -> InstalledEnviron
     rollouts = [_record(dossier, run, revision) for run in dossier.runs_in(name)]
     targets = [_target(dossier, name, target) for target in expected_targets(dossier, name, revision)]
     deciding = {one.decided_by for one in targets}
+    # A catch-up runs no step once: it rests on the rollout that did.
+    deciding.update(
+        [one.rollout for one in rollouts if (one.kind, one.outcome) == ("release", "succeeded")][-1:]
+    )
     once = [check for one in rollouts if one.rollout in deciding for check in one.checks]
     fates = Counter(one.verdict for one in targets)
     parts = [f"{fates[verdict]} {words}" for verdict, words in _FATES.items() if fates[verdict]]
@@ -84,7 +88,7 @@ def _record(dossier: Dossier, run: Run, revision: int) -> RolloutRecord:
         plan_entry=position(run.started) if run.started else None,
         revision=run.started.revision if run.started else None,
         prerequisites=check_prerequisites(dossier, rollout.environment, run, revision) if is_forward else [],
-        checks=check_once(run) if is_forward and run.started else [],
+        checks=check_once(run) if rollout.kind == "release" and run.started else [],
     )
 
 
