@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= 3
 
 .PHONY: install demo test browser lint format schemas lock
 
@@ -20,7 +21,7 @@ demo: install
 
 test: .venv/installed-dev browser
 	$(BIN)/towpath tools --all
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 # The page's tests take the Chromium on PATH, or else Playwright's own.
 browser: .venv/installed-dev

@@ -23,6 +23,17 @@ def pytest_configure():
         signal.signal(number, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several workers, tests that share a costly service go to the same one, which starts it once."""
+    services = {}
+    for item in items:
+        services.setdefault(item.path, set()).update(item.fixturenames)
+    for item in items:
+        shared = (name for name in ("sandbox", "cluster", "kafka") if name in services[item.path])
+        item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
+
+
 @pytest.fixture(scope="session")
 def supervisor(tmp_path_factory):
     """Runs the shared services. Their logs are in its folder."""

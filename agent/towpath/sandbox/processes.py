@@ -21,7 +21,7 @@ from towpath.model.errors import InputError, PermanentError
 _START_SECONDS = 120
 # Below the ports that systems give to outgoing connections, so a killed part finds its own still free.
 _PORTS = range(20000, 32000)
-_handed_out: set[int] = set()
+_handed_out: dict[int, socket.socket] = {}
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,22 @@ class Part:
 
 
 def free_port() -> int:
+    """On Linux it stays reserved while this process lives, so that a sandbox starting beside it keeps off."""
     for port in random.sample(_PORTS, 200):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+        if port in _handed_out:
+            continue
+        claim = socket.socket()
+        try:
+            claim.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        # Servers set this option too, and may then share the port with a socket that never listens.
+        claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform != "linux":
+            claim.close()
+        _handed_out[port] = claim
+        return port
     raise PermanentError(f"no free port on 127.0.0.1 between {_PORTS.start} and {_PORTS.stop}")
 
 
