@@ -171,3 +171,17 @@ async def test_decrypted_values_stay_hidden_in_later_diffs_even_with_a_new_key(s
     plan = await rekeyed.plan(config_map(url="db://shop@db"), config_map("sealed"))
     assert_hidden([change.diff for change in plan.changes], MARKER, "77")
     assert "-  url: db://shop:***@db" in change_of(plan, "settings").diff
+
+
+async def test_the_servers_complaints_are_put_plainly(shop):
+    # The server has other words for an object whose namespace exists.
+    assert "expected string, got number; put it in quotes" in await shop.refusal(config_map(port=8080))
+    await shop.release(config_map())
+    number = await shop.refusal(config_map(port=8080))
+    assert "ConfigMap/settings: data.port: expected string, got 8080; put it in quotes (" in number
+    name = await shop.refusal(config_map("Not a name"))
+    assert "must start and end with an alphanumeric character (" in name
+    assert "regex" not in name
+    hidden = await shop.refusal(secret() | {"type": 4711471147})
+    assert "type: expected string, got ***" in hidden
+    assert_hidden(hidden, "4711471147")

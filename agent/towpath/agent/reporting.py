@@ -41,7 +41,7 @@ class Reporter:
         write = self._log.warning if is_worrying else self._log.debug if is_progress else self._log.info
         fields = {
             "detail": report.message,
-            "problems": list(map(str, report.problems[:10])),
+            "problems": ["; ".join([str(one), *one.details[:3]]) for one in report.problems[:10]],
             "drift": [drift.subject for drift in report.drift[:10]],
         }
         write(report.phase, **{name: value for name, value in fields.items() if value})

@@ -9,6 +9,7 @@ from towpath.kube.declaring import Declared
 from towpath.kube.delivery import Delivery
 from towpath.kube.diffing import Path, unified_diff
 from towpath.kube.identity import SECRET, ObjectKey
+from towpath.kube.server_wording import plainly
 from towpath.kube.site import Site
 from towpath.model.redaction import MASK, Redactor
 from towpath.model.status import Change, Problem
@@ -51,6 +52,7 @@ class Secrecy:
         if item.encrypted or item.key.type == SECRET:
             # The redactor knows neither short values nor the server's own ways to print them.
             message = _QUOTED_VALUE.sub(rf"\1{MASK}", message)
+        message = plainly(message)
         if len(message) > _LONGEST_MESSAGE:
             message = message[:_LONGEST_MESSAGE] + "…"
         return Problem(subject=self._site.subject(item.key), message=f"{message} ({item.file})")
