@@ -3,6 +3,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.waiting import eventually
 from towpath.bus import topics
@@ -134,7 +135,9 @@ async def test_a_request_in_the_wrong_partition_is_decided_by_its_apps_owner(sta
 async def test_two_coordinators_share_the_apps_and_obey_a_freeze_once_it_has_been_answered(stage):
     apps = list({stage.installation.partition_of(app): app for app in "abcdefgh"}.values())
     assert len(apps) == 2
-    stage.start()
+    with capture_logs() as logged:
+        stage.start()
+        await eventually(lambda: any(line["event"] == "took a partition" for line in logged))
     await stage.set_up(*apps)
     for app in apps:
         await stage.release("1", app)
@@ -258,3 +261,13 @@ async def test_no_answer_says_that_the_request_may_still_take_effect(stage):
 
     stage.start()
     await asyncio.wait_for(stage.order("lab", "prepare", "1"), 60)
+
+
+@on_sqlite
+async def test_a_forged_heartbeat_does_not_hide_the_real_one_before_it(stage):
+    real = next(one for one in await stage.records(topics.HEARTBEATS) if one.key == "lab")
+
+    await stage.bus.publish(Message(topics.HEARTBEATS, "lab", b"{}", real.headers))
+
+    async with follow(stage.installation) as follower:
+        assert follower.world().silence("lab") is None

@@ -152,7 +152,8 @@ RULE = {"issuer": "https://login.example.com", "audience": "towpath", "claims": 
         ({"oidc": [RULE | {"issuer": "http://login.example.com"}]}, "should start with https://"),
         ({"oidc": [RULE | {"issuer": "http://localhost.example.com"}]}, "should start with https://"),
         ({"tokens": ["towpath_MARKER"]}, "never the token"),
-        ({"roles": [{"role": "read", "environments": ["dev"]}]}, "whole apps"),
+        ({"roles": [{"role": "read", "environments": ["dev"]}]}, "not granted by environment"),
+        ({"roles": [{"role": "release", "environments": ["dev"]}]}, "not granted by environment"),
     ],
 )
 def test_an_identity_that_would_not_protect_what_it_seems_to_is_a_mistake(spec, cause):

@@ -32,15 +32,17 @@ class BusPresence(Presence):
         self._versions_at: dict[str, datetime] = {}
 
     def take(self, records: Iterable[Record], configuration: Configuration, *, are_live: bool) -> None:
-        # Only each signer's last word is verified: the newest segment is never compacted.
-        for record in {
-            (one.partition, one.key, one.headers.get(KEY_HEADER)): one for one in records
-        }.values():
+        # Only the last word that verifies is taken, because the newest segment is never compacted.
+        heard = set()
+        for record in reversed(list(records)):
+            if (speaker := (record.partition, record.key, record.headers.get(KEY_HEADER))) in heard:
+                continue
             try:
                 if record.partition.topic == topics.VERSIONS:
                     self._take_versions(record)
                 else:
                     self._take_heartbeat(record, configuration, are_live)
+                heard.add(speaker)
             except Unacceptable as refusal:
                 if self._refusals:
                     self._refusals.note(record, refusal)

@@ -131,13 +131,8 @@ class _Tenure:
         polling = asyncio.ensure_future(reader.poll(TICK_SECONDS if self._restless else 10 * TICK_SECONDS))
         revised = asyncio.ensure_future(self._surroundings.revised(self._adopted))
         try:
-            while not polling.done():
-                await asyncio.wait([polling, revised], return_when=asyncio.FIRST_COMPLETED)
-                if revised.done() and not polling.done():
-                    # A poll that is cancelled may lose records, so it goes on while we decide.
-                    await self._decide([])
-                    revised = asyncio.ensure_future(self._surroundings.revised(self._adopted))
-            return polling.result()
+            await asyncio.wait([polling, revised], return_when=asyncio.FIRST_COMPLETED)
+            return polling.result() if polling.done() else []
         finally:
             polling.cancel()
             revised.cancel()

@@ -99,8 +99,8 @@ class Grant(Model):
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
-        if self.role == "read" and self.environments != ["*"]:
-            raise ValueError("`read` is granted for whole apps, so it takes no `environments`")
+        if self.role not in ("approve", "operate", "override") and self.environments != ["*"]:
+            raise ValueError(f"`{self.role}` is not granted by environment, so it takes no `environments`")
         return self
 
 
