@@ -31,7 +31,7 @@ def restored(before="", lost="", afterwards="wait 1h"):
     del journal.journal[kept:], journal.events[kept:], journal.messages[kept:]
     journal.engine, journal.heads, journal.acts, journal.unread = Engine(Ledger()), heads, [], []
     restoring = Restoring(journal.engine)
-    for key, fact, at, _ in journal.journal:
+    for key, fact, at, *_ in journal.journal:
         restoring.replay(key, through_json(fact), at)
     for agent in journal.agents.values():
         agent.topic, agent.boot = [], -1
