@@ -60,7 +60,7 @@ class Player:
         self._lines += lines
 
     def _replay(self, entries):
-        for key, fact, at, _ in entries:
+        for key, fact, at, *_ in entries:
             self._replayed.apply(key, through_json(fact), at)
         ledger = self._fleet.ledger
         loaded = through_json(ledger)

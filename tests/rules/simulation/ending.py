@@ -36,6 +36,6 @@ def check_all_hold(fleet, model, name, version, among=None):
 
 def check_replay(fleet):
     replayed = Ledger()
-    for key, fact, at, _ in fleet.journal:
+    for key, fact, at, *_ in fleet.journal:
         replayed.apply(key, fact, at)
     promise(replayed.apps == through_json(fleet.ledger).apps, "a replay gives the same state")
