@@ -257,6 +257,19 @@ async def test_an_object_that_the_server_takes_for_a_list_is_refused_in_the_plan
     assert "Widget/first: the API server cannot serve an object with a top-level list `items`" in refusal
 
 
+async def test_a_promotion_that_starts_over_still_tells_what_it_did(shop, images):
+    await shop.release(config_map(a="1"), config_map("same"))
+    wanted = delivery(config_map(a="2"), config_map("same"), workload(images["crash"]))
+    first, again = [effects(await shop.attempt(wanted, promotion="9-1")) for _ in range(2)]
+    assert first == {
+        "ConfigMap/settings": "changed",
+        "ConfigMap/same": "unchanged",
+        "Deployment/web": "created",
+    }
+    assert again == first
+    assert set(effects(await shop.attempt(wanted, promotion="9-2")).values()) == {"unchanged"}
+
+
 async def test_a_malformed_quantity_fails_at_once_and_is_not_retried(shop, images):
     outcome = await shop.attempt(
         workload(images["one"], container={"resources": {"limits": {"cpu": "lots"}}})
@@ -277,7 +290,7 @@ async def test_a_server_that_still_has_the_old_schema_is_asked_again(proxied_sho
 async def test_a_failed_job_runs_again_in_the_next_promotion_if_it_may_be_recreated(shop, images):
     wanted = delivery(annotated(job(images["crash"]), RECREATE))
     seen = [effects(await shop.attempt(wanted, promotion=promotion)) for promotion in ("1-1", "1-1", "1-2")]
-    assert [one["Job/migrate"] for one in seen] == ["created", "unchanged", "recreated"]
+    assert [one["Job/migrate"] for one in seen] == ["created", "created", "recreated"]
 
 
 async def test_blanks_that_controllers_fill_in_stay_filled(shop, live, namespace):

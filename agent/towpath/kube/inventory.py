@@ -36,6 +36,8 @@ class Entry(Mutable):
     """The hash of what was last applied. Empty until then."""
     proof: str = ""
     """Shows without a request that nobody has touched it since: see `managed_fields.fingerprint`."""
+    effect: Effect = "unchanged"
+    """What the current promotion did to it, for a step that starts over and finds nothing left to do."""
 
     @property
     def key(self) -> ObjectKey:

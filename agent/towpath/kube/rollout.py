@@ -117,7 +117,7 @@ class Rollout:
         moment = await self._moment(items)
         if f"{step} healthy" in inventory.done:
             for item in objects:
-                self._record(item.change("unchanged"))
+                self._record(item.change(self._ledger.entries[item.key].effect))
         else:
             await self._apply_until_healthy(items, moment, judge)
             inventory.done.append(f"{step} healthy")

@@ -83,7 +83,10 @@ class Waves:
             self._written_at[item.key] = time.monotonic()
             if item.key.type == DEFINITION:
                 self._redefined_at[kind_defined_by(item)] = time.monotonic()
-        self._on_change(await self._secrecy.change(item, applied))
+        change = await self._secrecy.change(item, applied)
+        if entry.effect == "unchanged":
+            entry.effect = change.effect
+        self._on_change(change.model_copy(update={"effect": entry.effect}))
         return applied
 
     async def _rerun_if_failed(self, job: Declared, applied: Applied) -> Applied:
