@@ -10,6 +10,7 @@ from towpath.bus.interface import Bus, Partition, Record
 from towpath.bus.signing import Refusals, Unacceptable, open_event
 from towpath.model.errors import TemporaryError
 from towpath.model.promotion import Promotion
+from towpath.runtime.metrics import exporting, refusal_samples
 from towpath.runtime.retry import backoff
 from towpath.runtime.settings.process import Settings
 
@@ -28,14 +29,15 @@ class OrderReader:
 
     async def follow(self) -> None:
         """Starts over after every error: that repeats no work, and survives a recreated topic."""
-        for delay in backoff(longest=2):
-            try:
-                await self._read()
-            except TemporaryError as error:
-                if str(error) != self._last_error:
-                    structlog.get_logger().warning("waiting for orders", cause=str(error))
-                self._last_error = str(error)
-            await asyncio.sleep(delay)
+        with exporting(lambda: refusal_samples(self._refusals.counts)):
+            for delay in backoff(longest=2):
+                try:
+                    await self._read()
+                except TemporaryError as error:
+                    if str(error) != self._last_error:
+                        structlog.get_logger().warning("waiting for orders", cause=str(error))
+                    self._last_error = str(error)
+                await asyncio.sleep(delay)
 
     async def _read(self) -> None:
         async with self._bus.reader({self._partition: 0}) as reader:

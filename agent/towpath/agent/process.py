@@ -22,6 +22,7 @@ from towpath.agent.cluster_site import ClusterSite
 from towpath.agent.dispatching import Dispatcher
 from towpath.agent.heartbeats import BusReplaced, Heartbeats
 from towpath.agent.lease import Lease, open_lease
+from towpath.agent.metrics import serving_samples
 from towpath.agent.orders import OrderReader
 from towpath.agent.outbox import Outbox
 from towpath.agent.preparing import Preparer
@@ -33,6 +34,7 @@ from towpath.bus.signing import Signer
 from towpath.kube.cluster import KubeCluster, open_cluster
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.status import Heartbeat, Status
+from towpath.runtime.metrics import exporting
 from towpath.runtime.monitoring import Check, Readiness
 from towpath.runtime.settings.process import Settings
 
@@ -128,7 +130,8 @@ class _Agent:
                 dispatcher = Dispatcher(tasks, self._site_at, outbox, now=lambda: datetime.now(UTC))
                 tasks.create_task(heartbeats.keep_beating())
                 tasks.create_task(outbox.deliver(boot))
-                tasks.create_task(OrderReader(self._settings, self._name, self._bus, dispatcher).follow())
+                with exporting(lambda: serving_samples(self._name, outbox.unsent)):
+                    await OrderReader(self._settings, self._name, self._bus, dispatcher).follow()
         finally:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from towpath.agent.metrics import OrderMeter
 from towpath.agent.outbox import Outbox
 from towpath.agent.site import Failure
 from towpath.model.base import Model
@@ -27,6 +28,7 @@ class Reporter:
         self._outbox = outbox
         self._redactor = redactor
         self._last: Report | None = None
+        self._meter = OrderMeter(order)
         self._log = structlog.get_logger().bind(**log_fields(order))
 
     def report(self, report: Report, changes: Sequence[Change] = ()) -> None:
@@ -34,6 +36,7 @@ class Reporter:
         if report == last and not changes:
             return
         self._last = report
+        self._meter.note(report, last)
         is_new_phase = last is None or last.phase != report.phase
         self._outbox.put(self._order, report, list(map(self.scrub, changes)), urgent=is_new_phase)
         is_worrying = report.retrying or report.phase == "failed" or report.healthy is False
