@@ -1,9 +1,10 @@
 """Chromium in front of a real server and coordinator. The tests play the agents."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from playwright.async_api import expect
 
+from tests.support.waiting import eventually
 from tests.web.crew import change, environment, pipeline, steps
 from towpath.model import facts
 from towpath.model.requests import AbortRequest, FreezeRequest, PromoteRequest
@@ -138,6 +139,14 @@ async def test_silence_shows_as_unknown_and_a_revoked_token_clears_the_page(
     await expect(dev).to_contain_text("unknown")
     await expect(page.locator("#silent")).to_contain_text("lab")
     await crew.beat("lab")
+    await expect(dev).to_contain_text("healthy")
+
+    hanging = []
+    await page.route(site.url + "/", lambda call: hanging.append(call))
+    await eventually(lambda: hanging)
+    await page.clock.set_system_time(datetime.now(UTC) + timedelta(minutes=1))
+    await expect(dev).to_contain_text("unknown")
+    await page.unroute_all()
     await expect(dev).to_contain_text("healthy")
 
     await crew.silence_the_coordinator()
