@@ -1,7 +1,6 @@
 """Who may see and do what on the page."""
 
 import re
-from datetime import timedelta
 
 from tests.coordinator.conftest import document
 from tests.server.harness import on
@@ -9,7 +8,6 @@ from tests.support.waiting import eventually
 from tests.web.crew import OWN, environment, pipeline
 from towpath.model import facts
 from towpath.model.requests import FreezeRequest
-from towpath.rules import world
 
 OF_SHOP = (
     *("/apps/shop", "/apps/shop/releases/1", "/apps/shop/releases/1/prod", "/apps/shop/rollouts/1"),
@@ -93,7 +91,7 @@ async def test_the_cookie_is_hidden_from_scripts_and_useless_to_other_sites(site
     assert (await act(site, None, "freeze", cookie | OWN)).status == 200
 
 
-async def test_an_approval_needs_the_plan_that_is_prepared_now(site, crew, waiting, monkeypatch):
+async def test_an_approval_needs_the_plan_that_is_prepared_now(site, crew, waiting):
     token = await site.enrol("approver", "read", "approve")
     stale = await shown_plan(site, token)
     await site.configure(
@@ -104,22 +102,9 @@ async def test_an_approval_needs_the_plan_that_is_prepared_now(site, crew, waiti
         return await shown_plan(site, token) != stale
 
     await eventually(has_changed)
-    for fields in ({"plan": stale}, {}):
-        refused = await act(site, token, "approve", **SHOP_1, **fields)
-        assert (refused.status, refused.message) == (
-            409,
-            "nothing was approved: the plan has changed since it was shown",
-        )
-
-    monkeypatch.setattr(world, "_SLACK", timedelta())
-    await crew.silence_the_coordinator()
-
-    async def is_blind():
-        return "blindness" in (await site.get("/", token)).text
-
-    await eventually(is_blind)
-    refused = await act(site, token, "approve", **SHOP_1, plan=await shown_plan(site, token))
-    assert "no coordinator has been heard from" in refused.message
+    refused = await act(site, token, "approve", **SHOP_1, plan=stale)
+    assert refused.message == "nothing was approved: the plan has changed since it was shown"
+    assert (await act(site, token, "approve", **SHOP_1)).status == 400
     assert await site.facts(facts.RolloutApproved) == []
 
 

@@ -91,6 +91,9 @@ class ApproveRequest(RolloutRequest):
 
     event_type: ClassVar[str] = "towpath.approval.requested.v1"
 
+    plan: str | None = Field(default=None, max_length=64)
+    """The digest of the plan that the approver read. Any other is then not approved."""
+
 
 class RejectRequest(RolloutRequest):
     """Turns down a release that waits in one environment."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from towpath.model.base import canonical_json, content_hash
 from towpath.model.facts import RolloutEnded
 from towpath.model.release import BY_REQUEST
 from towpath.model.rollout import Leg, Rollout
@@ -44,6 +45,13 @@ def warnings_for(entry: Entry, rollout: Rollout) -> list[str]:
         if use.digest not in ran.get(use.name, {})
     ]
     return list(dict.fromkeys(warnings))
+
+
+def plan_digest(entry: Entry, rollout: Rollout) -> str:
+    """It changes whenever an approval would mean something else."""
+    renders = {name: leg.preparation and leg.preparation.render for name, leg in rollout.legs.items()}
+    shown = [rollout.id, rollout.definition.to_json(), renders, sorted(warnings_for(entry, rollout))]
+    return content_hash(canonical_json(shown))
 
 
 def _images(leg: Leg) -> list[ImageUse]:

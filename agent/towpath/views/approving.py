@@ -1,10 +1,10 @@
 """What an approver is shown, and whether their approval would count."""
 
-from towpath.model.base import Model, canonical_json, content_hash
+from towpath.model.base import Model
 from towpath.rules.access import Principal, Refusal
 from towpath.rules.gates.approval import disqualification
 from towpath.rules.gates.entry import Entry
-from towpath.rules.inspection import warnings_for
+from towpath.rules.inspection import plan_digest
 
 
 class Ballot(Model):
@@ -21,8 +21,6 @@ def view_ballot(entry: Entry, principal: Principal) -> Ballot | None:
     rollout = entry.rollout
     if entry.environment.approval is None or rollout is None or rollout.phase != "preparing":
         return None
-    renders = {name: leg.preparation and leg.preparation.render for name, leg in rollout.legs.items()}
-    shown = [rollout.id, rollout.definition.to_json(), renders, warnings_for(entry, rollout)]
     lack = ""
     try:
         principal.require("approve", entry.state.app, entry.environment.name)
@@ -31,6 +29,6 @@ def view_ballot(entry: Entry, principal: Principal) -> Ballot | None:
     obstacle = lack or disqualification(entry, principal.name) or ""
     if not obstacle and any(one.by == principal.name for one in entry.visit.approvals):
         obstacle = f"{principal.name} has approved it"
-    if not obstacle and sum(map(bool, renders.values())) < rollout.needed:
+    if not obstacle and sum(bool(leg.preparation) for leg in rollout.legs.values()) < rollout.needed:
         obstacle = "too few targets have prepared it yet"
-    return Ballot(plan=content_hash(canonical_json(shown)), lack=lack, obstacle=obstacle)
+    return Ballot(plan=plan_digest(entry, rollout), lack=lack, obstacle=obstacle)

@@ -5,7 +5,7 @@ from towpath.rules.access import Refusal
 from towpath.rules.gates.approval import disqualification
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import BEFORE_PREPARE, shut
-from towpath.rules.inspection import warnings_for
+from towpath.rules.inspection import plan_digest, warnings_for
 from towpath.rules.requests.case import Case, Decision, accept
 from towpath.rules.starting import Candidate
 from towpath.rules.wording import listing
@@ -16,6 +16,8 @@ def approve(case: Case, request: ApproveRequest) -> Decision:
     title, name = f"{request.app} {request.version} in {request.environment}", case.principal.name
     if cause := disqualification(entry, name):
         raise Refusal(cause)
+    if request.plan not in (None, plan_digest(entry, rollout)):
+        raise Refusal("nothing was approved: the plan has changed since it was shown")
     renders = {
         target: leg.preparation.render if leg.preparation else None for target, leg in rollout.legs.items()
     }

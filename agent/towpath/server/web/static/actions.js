@@ -32,7 +32,7 @@ async function submit(form, address) {
   if (sending.has(form)) return;
   sending.add(form);
   form.ariaBusy = "true";
-  const { ok, words } = await post(address, fieldsOf(form));
+  const { ok, words } = await post(address, fieldsOf(form, address));
   sending.delete(form);
   form.ariaBusy = null;
   if (ok && "thenReload" in form.dataset) return location.reload();
@@ -43,7 +43,7 @@ async function submit(form, address) {
   refresh();
 }
 
-function fieldsOf(form) {
+function fieldsOf(form, address) {
   const fields = {};
   for (const [name, value] of new FormData(form)) {
     const [, key] = name.split(/^annotations\./);
@@ -51,7 +51,8 @@ function fieldsOf(form) {
     if (key) fields.annotations = { ...fields.annotations, [key]: value };
     else fields[name] = form.elements[name].type === "checkbox" || value;
   }
-  return "plan" in fields ? { ...fields, plan: pinnedPlan() } : fields;
+  const { plan, ...rest } = fields;
+  return address.endsWith("/approve") ? { ...rest, plan: pinnedPlan() } : rest;
 }
 
 async function post(address, fields) {
