@@ -1,4 +1,4 @@
-"""Writes JSON Schemas and the AsyncAPI and OpenAPI files from the models: `python -m towpath.cli.schemas DIR`."""
+"""Writes JSON Schemas, AsyncAPI and OpenAPI from the models: `python -m towpath.cli.schemas DIR`."""
 
 import inspect
 import json
