@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 from datetime import UTC, datetime, timedelta
 
@@ -69,7 +70,8 @@ async def test_a_rollout_outlasts_an_outage_and_the_agent_says_that_it_cannot_se
     [
         (None, "no such kubeconfig"),
         ("token: [s3cret", "not a kubeconfig"),
-        ("{current-context: lab, contexts: [], users: [{name: a, user: {token: s3cret}}]}", "with name lab"),
+        ("{current-context: lab, contexts: [], users: [{name: a, user: {token: s3cret}}]}", "no context lab"),
+        ("{current-context: lap, contexts: [{name: lab, context: {}}]}", "no context lap; did you mean lab"),
     ],
 )
 async def test_a_bad_kubeconfig_is_named_without_its_content(start_agent, tmp_path, content, words):
@@ -103,3 +105,13 @@ async def test_a_server_that_goes_silent_is_noticed_by_watches_alone(proxy, star
     with kube.holds.telling(lambda: troubles.append(kube.trouble)):
         await eventually(lambda: troubles)
     assert "did not answer in time" in troubles[0]
+
+
+async def test_a_server_that_is_down_is_said_to_refuse_the_connection(proxy, start_agent):
+    with socket.socket() as nobody_listens:
+        nobody_listens.bind(("127.0.0.1", 0))
+        proxy.url = f"http://127.0.0.1:{nobody_listens.getsockname()[1]}"
+        proxy.write_kubeconfig({"token": "any"})
+        shop = (await start_agent(proxy.kubeconfig)).app("shop")
+        with pytest.raises(TemporaryError, match=f"{proxy.url}: connection refused$"):
+            await shop.plan(config_map())

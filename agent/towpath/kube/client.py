@@ -219,6 +219,10 @@ def _status(content: bytes) -> dict[str, Any]:
 def _why(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
+    if isinstance(error.__cause__, ConnectionRefusedError):
+        return "connection refused"
     if isinstance(error, aiohttp.ClientConnectorError):
         return str(error.__cause__ or error)
+    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError | ConnectionError):
+        return "the connection broke"
     return str(error) or type(error).__name__

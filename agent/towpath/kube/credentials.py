@@ -15,6 +15,7 @@ from kubernetes_asyncio.config import ConfigException, load_incluster_config
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from towpath.model.errors import InputError, TemporaryError
+from towpath.model.validation import suggestion
 
 POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60
@@ -126,6 +127,10 @@ class Credentials:
             raise InputError(f"{self._files}: no such kubeconfig")
         try:
             config: Any = KubeConfigMerger(self._files).config
+            wanted = self._context or config.value.get("current-context")
+            known = [one["name"] for one in config.value.get("contexts") or ()]
+            if wanted and wanted not in known:
+                raise InputError(f"{self._files}: there is no context {wanted}{suggestion(wanted, known)}")
             loader = KubeConfigLoader(config, active_context=self._context, config_base_path=None)
             context = (loader.current_context or {})["context"]
             user = config["users"].get_with_name(context.get("user"), safe=True)
