@@ -129,3 +129,21 @@ def test_a_chosen_image_turns_its_trigger_off_as_in_a_rollout(render, tmp_path):
     items = json.loads(render("--env dev --image api=reg.test/api:7 -o json"))["items"]
     [workload] = [item for item in items if item["kind"] == "DeploymentConfig"]
     assert workload["spec"]["triggers"] == [{"type": "ConfigChange"}]
+
+
+@pytest.mark.parametrize(("flags", "is_told"), [([], True), (["--checkout", "."], False)])
+def test_it_says_when_it_had_to_guess_the_checkout(render, flags, is_told):
+    command = [
+        "render",
+        "shop",
+        "-f",
+        "pipeline.yaml",
+        "--env",
+        "prod",
+        "--cluster",
+        "eu",
+        "--namespace",
+        "a",
+    ]
+    result = CliRunner().invoke(build("render"), command + flags, catch_exceptions=False)
+    assert ("--checkout names another" in result.stderr) is is_told

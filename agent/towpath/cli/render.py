@@ -152,6 +152,8 @@ def _checkouts(given: list[str], sources: dict[str, Source]) -> dict[str, Path]:
         if not Path(folder).is_dir():
             raise InputError(f"--checkout {text}: {folder} is not a folder")
         named[name] = Path(folder).resolve()
+    if named[DEFAULT_SOURCE] is here and not (here / ".git").exists():
+        tell(f"note: no Git repository is here, so {here} stands for its root; --checkout names another")
     by_repo = {sources[name].repo: folder for name, folder in reversed(named.items())}
     return {name: by_repo[source.repo] for name, source in sources.items() if source.repo in by_repo} | named
 
