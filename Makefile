@@ -4,7 +4,9 @@ WORKERS ?= 3
 
 .PHONY: install demo test browser lint format schemas lock
 
+# Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile the sources anew.
 install: .venv/installed
+	@$(BIN)/python -m compileall -q agent
 
 .venv/installed: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Towpath needs Python 3.11 or newer: set PYTHON")'
@@ -19,7 +21,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/towpath demo
 
-test: .venv/installed-dev browser
+test: install .venv/installed-dev browser
 	$(BIN)/towpath tools --all
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
