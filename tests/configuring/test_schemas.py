@@ -7,8 +7,9 @@ from jsonschema import Draft202012Validator
 
 from tests.configuring.support import PIPELINE, cluster_document
 from tests.configuring.test_checking import CASES, WORLD
-from towpath.cli.schemas import CHANNELS, generate
+from towpath.cli.schemas import EVENTS, generate
 from towpath.model.event import Payload
+from towpath.model.export import ExportSealed
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,10 +43,10 @@ def test_every_type_of_event_has_a_channel_and_a_schema(schemas):
         for one in descendants(Payload)
         if "event_type" in vars(one) and one.__module__.startswith("towpath")
     }
-    assert ours == {payload for channel in CHANNELS for payload in channel.payloads}
+    assert ours == set(EVENTS)
     channels = schemas["asyncapi.json"]["channels"].values()
     cited = {message["payload"]["$ref"] for channel in channels for message in channel["messages"].values()}
-    assert {schemas[path]["title"] for path in cited} == {one.event_type for one in ours}
+    assert {schemas[path]["title"] for path in cited} == {one.event_type for one in ours - {ExportSealed}}
 
 
 def test_documents_that_towpath_accepts_fit_their_schemas(schemas):

@@ -17,7 +17,7 @@ from towpath.bus.signing import CONTENT_TYPE, KEY_HEADER, SIGNATURE_HEADER, even
 from towpath.model.checkpoint import CheckpointPart
 from towpath.model.documents import KINDS, Document
 from towpath.model.event import Payload
-from towpath.model.export import ImportBegun
+from towpath.model.export import ExportSealed, ImportBegun
 from towpath.model.facts import FACTS
 from towpath.model.notification import Bookmark, Notice, SenderClaim
 from towpath.model.promotion import Promotion
@@ -60,6 +60,8 @@ CHANNELS = [
         False,
     ),
 ]
+# A seal ends an export file and is never on the bus.
+EVENTS = [*(payload for channel in CHANNELS for payload in channel.payloads), ExportSealed]
 
 
 class _Plain(GenerateJsonSchema):
@@ -95,7 +97,7 @@ def generate() -> dict[str, str]:
         "settings.json": _schema(Settings, _AsWritten),
         "document.json": _schema(Document, _AsWritten),
         **{f"documents/{name}.json": _schema(kind, _AsWritten) for name, kind in KINDS.items()},
-        **{_file(payload): _event_schema(payload) for channel in CHANNELS for payload in channel.payloads},
+        **{_file(payload): _event_schema(payload) for payload in EVENTS},
         "asyncapi.json": _async_api(),
         "openapi.json": describe(),
     }

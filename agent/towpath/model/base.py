@@ -12,13 +12,17 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetJsonSchemaHandler,
     PlainSerializer,
     PlainValidator,
     WithJsonSchema,
 )
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
 
 from towpath.model.durations import format_duration, parse_duration
+from towpath.model.field_docs import field_docs
 from towpath.model.scalars import typed_unless_lossy
 
 KubeObject = dict[str, Any]
@@ -32,9 +36,19 @@ class Mutable(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /
+    ) -> JsonSchemaValue:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, doc in field_docs(cls).items():
+            if (described := properties.get(cls.model_fields[name].alias)) is not None:
+                described["description"] = doc
+        return schema
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
