@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.app import App
 from tests.support.sandbox import running_sandbox
 from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
 from tests.support.waiting import complete
@@ -77,6 +78,16 @@ def _sandbox_is_left_whole(request):
     yield
     if sandbox:
         sandbox.restore()
+
+
+@pytest.fixture
+def new_app(sandbox, tmp_path):
+    return lambda: App(sandbox, tmp_path)
+
+
+@pytest.fixture
+def app(new_app):
+    return new_app()
 
 
 @pytest.fixture(scope="session")

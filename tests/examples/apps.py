@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from tests.e2e.conftest import App
+from tests.support.app import App
 
 
 def document(kind, name, spec):

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.coordinator.conftest import stage  # noqa: F401
-from tests.e2e.conftest import app, new_app  # noqa: F401
 from tests.server.conftest import bus_url, issuer, site  # noqa: F401
 from tests.support.waiting import eventually
 from tests.web.browsing import running_browser

@@ -1,6 +1,6 @@
 """The docstrings under a model's fields, for its schema.
 
-pydantic's `use_attribute_docstrings` parses the source of every model on import, which every command would pay for.
+pydantic's `use_attribute_docstrings` parses every model's source on import, which slows each command's start.
 """
 
 import ast

@@ -1,9 +1,7 @@
-"""Apps in the shared sandbox. What they check, they read from the clusters and not from Towpath."""
+"""An app in the shared sandbox. What it checks, it reads from the clusters and not from Towpath."""
 
 import json
 import secrets
-
-import pytest
 
 from towpath.model.image_reference import ImageReference
 
@@ -100,13 +98,3 @@ class App:
             for one in objects
             if one["metadata"]["name"] != "kube-root-ca.crt"
         }
-
-
-@pytest.fixture
-def new_app(sandbox, tmp_path):
-    return lambda: App(sandbox, tmp_path)
-
-
-@pytest.fixture
-def app(new_app):
-    return new_app()
