@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 3
 
-.PHONY: install demo test browser lint format schemas lock
+.PHONY: install demo test bench browser lint format schemas lock
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile the sources anew.
 install: .venv/installed
@@ -24,6 +24,9 @@ demo: install
 test: install .venv/installed-dev browser
 	$(BIN)/towpath tools --all
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # The page's tests take the Chromium on PATH, or else Playwright's own.
 browser: .venv/installed-dev
