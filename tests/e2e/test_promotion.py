@@ -132,7 +132,7 @@ def test_image_choices_carry_over_and_from_takes_a_whole_lock(app):
     app.release("2", "--image", app.image("2"))
 
     app.commit(settings=app.config_map(colour="red"))
-    assert f"carried over from 2: {app.image('2').rpartition(':')[0]}" in app.release("3").text
+    assert f"carried over from 2: {app.image('2')}" in app.release("3").text
     assert (app.running(dev), app.get(dev, "configmap", "settings")["data"]) == (second, {"colour": "red"})
 
     app.release("1.1", "--from", "1")

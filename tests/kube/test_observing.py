@@ -12,12 +12,10 @@ from tests.kube.objects import (
     secret,
     thing,
     widget,
-    with_metadata,
     workload,
 )
 from tests.support.waiting import eventually
 from towpath.model.objects import FieldSelector
-from towpath.model.status import Hold
 
 CANARY = config_map("canary", a="1")
 
@@ -184,13 +182,14 @@ async def test_a_hold_set_with_kubectl_stops_repair_until_it_is_lifted(
         changed = holds.changed()
         cluster.kubectl("create", "configmap", name, "-n", namespace, "--from-literal=reason=incident")
         await changed
-        assert holds.current == [Hold(namespace=None if whole_cluster else namespace, reason="incident")]
+        (hold,) = holds.current
+        assert (hold.namespace, hold.reason) == (None if whole_cluster else namespace, "incident")
         assert bool(await holds.on("default")) == whole_cluster
         await live.patch(config_map(), {"data": {"a": "2"}})
         await eventually(lambda: observations[-1].drift)
         assert repairs(observations) == []
         async with in_background(holds.released(namespace)) as released:
-            await live.delete(with_metadata(config_map(name), namespace=namespace))
+            cluster.kubectl(*hold.remedy.partition("kubectl ")[2].split())
             await released
         await eventually(lambda: repairs(observations))
 

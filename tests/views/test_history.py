@@ -41,6 +41,7 @@ def test_overrides_rollbacks_removals_and_refusals_are_told(scene):
     assert told["overridden"] == ("shop 2 overrode freeze in dev", "now")
     assert told["rolled-back"] == ("the rollback of shop to 1 succeeded in dev on 1 target", "slow")
     assert told["refused"][0].startswith("approval refused: shop has no release 9")
+    assert not scene.history(["refused"], environment="prod")
     assert {"frozen", "unfrozen", "rollback", "removal", "removed"} <= told.keys()
 
 

@@ -41,10 +41,10 @@ class Holds:
     @property
     def current(self) -> list[Hold]:
         """The whole cluster's first, then those of the namespaces that `on` has been asked about."""
-        holds = [Hold(reason=_reason(marker)) for marker in self._whole_cluster.objects.values()]
+        holds = [_hold(marker, None) for marker in self._whole_cluster.objects.values()]
         for namespace, watch in sorted(self._by_namespace.items()):
             if marker := watch.objects.get((namespace, NAMESPACE_HOLD)):
-                holds.append(Hold(namespace=namespace, reason=_reason(marker)))
+                holds.append(_hold(marker, namespace))
         return holds
 
     @property
@@ -91,5 +91,10 @@ class Holds:
             self._changed = asyncio.Event()
 
 
-def _reason(marker: KubeObject) -> str:
-    return str((marker.get("data") or {}).get("reason", ""))[:500]
+def _hold(marker: KubeObject, namespace: str | None) -> Hold:
+    metadata = marker["metadata"]
+    return Hold(
+        namespace=namespace,
+        reason=str((marker.get("data") or {}).get("reason", ""))[:500],
+        remedy=f"in that cluster, kubectl delete configmap {metadata['name']} -n {metadata['namespace']}",
+    )

@@ -32,6 +32,9 @@ class RequestAnswered(Fact):
     type: str
     request: str
     reason: str = ""
+    version: str | None = None
+    environment: str | None = None
+    """With `version`, what the request named."""
     expires: datetime
     answer: Answer
 

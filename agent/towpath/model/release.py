@@ -54,6 +54,11 @@ class ImageChoice(Model):
     chosen_in: Version
     """The release that made the choice. Later ones carry it over."""
 
+    @property
+    def as_flag(self) -> str:
+        is_named = self.name != ImageReference.parse(self.reference).repository
+        return f"{self.name}={self.reference}" if is_named else self.reference
+
 
 class Release(Model):
     app: Name

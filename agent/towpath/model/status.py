@@ -141,6 +141,8 @@ class Hold(Model):
     namespace: str | None = None
     """None for the whole cluster."""
     reason: str = ""
+    remedy: str = "lift the hold in that cluster"
+    """The command that lifts it."""
 
 
 class Heartbeat(Payload):

@@ -74,6 +74,8 @@ class Engine:
             type=event.type,
             request=digest,
             reason=event.data.reason,
+            version=getattr(event.data, "version", None),
+            environment=getattr(event.data, "environment", None),
             expires=expires,
             answer=answer,
         )

@@ -92,7 +92,7 @@ class World:
                     gate="hold",
                     cause=f"{target.name if hold.namespace else target.cluster} is held by its operator"
                     + (f": {hold.reason}" if hold.reason else ""),
-                    remedy="lift the hold in that cluster",
+                    remedy=hold.remedy,
                     needs_person=True,
                 )
         return None

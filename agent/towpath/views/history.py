@@ -77,8 +77,7 @@ class Selection:
     until: datetime | None = None
 
     def takes(self, one: Happening) -> bool:
-        # A wider freeze covers the environment, and a refusal does not record where it was aimed.
-        is_anywhere = one.environment is None and one.event in ("frozen", "unfrozen", "refused")
+        is_anywhere = one.environment is None and one.event in ("frozen", "unfrozen")
         apps = [one.app] if one.app else one.pipelines
         return (
             one.event in self.events

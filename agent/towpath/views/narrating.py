@@ -57,7 +57,8 @@ def _about_installation(fact: facts.Fact) -> Iterator[Fields]:
     match fact:
         case facts.RequestAnswered() if not fact.answer.accepted:
             asked = fact.type.split(".")[1]
-            yield _told("refused", f"{asked} refused: {fact.answer.message}", by=fact.by, reason=fact.reason)
+            summary = f"{asked} refused: {fact.answer.message}"
+            yield _told("refused", summary, by=fact.by, reason=fact.reason, environment=fact.environment)
         case facts.ConfigurationChanged():
             changed = [document.title for document in fact.documents]
             parts = [f"{listing(changed)} configured"] if changed else []

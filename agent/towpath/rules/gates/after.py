@@ -14,10 +14,19 @@ def after(entry: Entry) -> Wait | None:
     if blocking and set(blocking) <= set(entry.after.any):
         return Wait(gate="after", cause=f"its rollout in {listing(blocking)} has not ended yet")
     if blocking:
-        return Wait(gate="after", cause=f"it has not succeeded in {listing(blocking)} yet")
+        cause = f"it has not succeeded in {listing(blocking)} yet"
+        return Wait(gate="after", cause=cause, remedy=_first_manual_step(entry, blocking))
     if entry.after.any and all(standing[name] != "passed" for name in entry.after.any):
         return Wait(gate="after", cause=f"it has not succeeded in {listing(entry.after.any, 'or')} yet")
     return None
+
+
+def _first_manual_step(entry: Entry, blocking: list[str]) -> str:
+    for before in map(entry.at, blocking):
+        is_manual = before.rule is not None and before.rule.when == "manual"
+        if is_manual and _standing(entry, before.environment.name) == "untried" and not after(before):
+            return before.command("promote")
+    return ""
 
 
 def _standing(entry: Entry, environment: str) -> str:

@@ -63,7 +63,7 @@ def release(case: Case, request: ReleaseRequest) -> Decision:
         lock=_first_lock(inherited_lock, carried, chosen, revisions),
     )
     details = [f"starts from the lock of {based_on}"] if based_on else []
-    details += [f"carried over from {one.chosen_in}: {one.name}={one.reference}" for one, _ in carried]
+    details += [f"carried over from {one.chosen_in}: {one.as_flag}" for one, _ in carried]
     return accept([accepted], f"{title} was accepted", details=details)
 
 
