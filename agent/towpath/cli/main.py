@@ -1,5 +1,6 @@
 """The `towpath` command. Only the module of the chosen command is imported, so that it starts quickly."""
 
+import gc
 import importlib
 import os
 import sys
@@ -62,6 +63,8 @@ def build(command: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and parsed objects make much that lives on and little that is cyclic, so collecting is futile.
+    gc.set_threshold(50_000)
     try:
         build(next(iter(sys.argv[1:]), None))(prog_name="towpath")
     except TowpathError as error:
@@ -72,3 +75,5 @@ def main() -> None:
     except BrokenPipeError:
         # Python would otherwise fail again when it flushes stdout on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.freeze()  # Or the interpreter's exit would walk over every model once more.
