@@ -31,7 +31,7 @@ class Bench:
         """With `CLUSTERS`, on Kafka. It stays up for the rows that follow."""
         if self._sandbox is None:
             self.stop()
-            self._sandbox = await bring_up(self.folder / "sandbox", CLUSTERS, with_kafka=True, progress=tell)
+            self._sandbox = await bring_up(self.folder / "sandbox", CLUSTERS, brokers=1, progress=tell)
         return self._sandbox
 
     async def kafka(self) -> Kafka:

@@ -76,6 +76,8 @@ def test_a_cluster_keeps_its_objects_and_runs_pods_after_its_parts_restart(sandb
         (["up", "new", "--clusters", "lab,Lab"], "'Lab' is not a name"),
         (["up", "new", "--clusters", "lab,lab"], "lab is named twice"),
         (["up", "new", "--clusters", ","], "name at least one"),
+        (["up", "new", "--brokers", "3"], "--brokers needs --bus kafka"),
+        (["up", "new", "--coordinators", "2"], "--coordinators needs --bus kafka"),
         (["up", "a:b"], "cannot hold a `:`"),
         (["up", "env"], "it is not a folder"),
         (["up", "."], "is not a sandbox and already has env"),

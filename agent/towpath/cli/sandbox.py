@@ -7,6 +7,7 @@ import typer
 
 from towpath.cli.options import Format, Output
 from towpath.cli.output import show, show_json, tell
+from towpath.model.errors import InputError
 from towpath.runtime.lifetime import run_main
 from towpath.sandbox.folder import Sandbox
 
@@ -35,13 +36,20 @@ def up(
     folder: Folder,
     clusters: Annotated[str, typer.Option(help="Their names, separated by commas.")] = "lab,us,eu",
     bus: Annotated[BusKind, typer.Option(help="What carries the events.")] = BusKind.SQLITE,
+    brokers: Annotated[
+        int, typer.Option(min=1, max=5, help="With Kafka. Three outlive the loss of one.")
+    ] = 1,
+    coordinators: Annotated[int, typer.Option(min=1, max=8, help="With Kafka. They share the apps.")] = 1,
     output: Output = Format.TEXT,
 ) -> None:
-    """Start clusters, registries, a coordinator and agents, and return when they are ready."""
+    """Start clusters, registries, coordinators and agents, and return when they are ready."""
     from towpath.sandbox.starting import bring_up
 
     names = [name.strip() for name in clusters.split(",") if name.strip()]
-    sandbox = run_main(bring_up(folder, names, with_kafka=bus is BusKind.KAFKA, progress=tell))
+    if bus is BusKind.SQLITE and max(brokers, coordinators) > 1:
+        raise InputError(f"--{'brokers' if brokers > 1 else 'coordinators'} needs --bus kafka")
+    brokers = brokers if bus is BusKind.KAFKA else 0
+    sandbox = run_main(bring_up(folder, names, brokers=brokers, coordinators=coordinators, progress=tell))
     if output is Format.JSON:
         show_json(
             {

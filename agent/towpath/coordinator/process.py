@@ -1,9 +1,11 @@
 """The coordinator: checks the topics, joins its group, and owns the partitions that it is given."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from datetime import timedelta
+from typing import TypeVar
 
 import structlog
 
@@ -26,16 +28,22 @@ from towpath.runtime.monitoring import Readiness
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings
 
+T = TypeVar("T")
+
 HEARTBEAT = timedelta(seconds=5)
 
 
 async def run_coordinator(
     settings: Settings, bus: Bus, key: PrivateKey, readiness: Readiness | None = None
 ) -> None:
+    """Runs until cancelled. It waits for a bus that is not there yet, but not for one that refuses it."""
     if not settings.coordinator.admins:
         raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
-    await provide_topics(settings, bus)
-    installation = await find_installation(settings, bus)
+    is_member = asyncio.Event()
+    if readiness:
+        readiness.require({"bus": lambda: bus.ends([Partition(topics.REQUESTS)]), "group": is_member.wait})
+    await _patiently(lambda: provide_topics(settings, bus))
+    installation = await _patiently(lambda: find_installation(settings, bus))
     office = Office(
         installation=replace(installation, coordinator_keys={key.public, *settings.coordinator_keys}),
         signer=Signer(key, settings.installation, "towpath/coordinator"),
@@ -48,16 +56,11 @@ async def run_coordinator(
     surroundings = Surroundings(office.installation, office.refusals)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(surroundings.run())
-        await surroundings.caught_up()
+        await _patiently(surroundings.caught_up)
         wanted = [topics.promotions_topic(name) for name in surroundings.world().configuration.clusters]
         if wanted:
-            await topics.ensure_topics(bus, wanted, create=office.create_topics)
+            await _patiently(lambda: topics.ensure_topics(bus, wanted, create=office.create_topics))
         tasks.create_task(_beat(office))
-        is_member = asyncio.Event()
-        if readiness:
-            readiness.require(
-                {"bus": lambda: bus.ends([Partition(topics.REQUESTS)]), "group": is_member.wait}
-            )
         with (
             exporting(lambda: installation_samples(installation.partitions, surroundings.world())),
             exporting(lambda: refusal_samples(office.refusals.counts)),
@@ -71,6 +74,11 @@ async def run_coordinator(
 async def provide_topics(settings: Settings, bus: Bus) -> None:
     partitions = await topics.partition_count(bus, settings.bus.partitions)
     await topics.ensure_topics(bus, topics.required_topics(partitions), create=settings.bus.create_topics)
+
+
+async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    log = structlog.get_logger()
+    return await retry(attempt, on_error=lambda error: log.warning("waiting for the bus", cause=str(error)))
 
 
 async def _serve(office: Office, surroundings: Surroundings, is_member: asyncio.Event) -> None:

@@ -1,4 +1,4 @@
-"""Waiting for the coordinator or an agent to show a sign of life on the bus."""
+"""Waiting for an agent to show a sign of life on the bus."""
 
 from datetime import datetime
 
@@ -14,8 +14,8 @@ _PARTITION = Partition(topics.HEARTBEATS)
 _RECENT_RECORDS = 200
 
 
-async def wait_for_heartbeat(supervisor: Supervisor, bus: Bus, part: str, since: datetime) -> None:
-    cluster = part.removeprefix("agent-") if part.startswith("agent-") else None
+async def wait_for_heartbeat(supervisor: Supervisor, bus: Bus, cluster: str, since: datetime) -> None:
+    part = f"agent-{cluster}"
 
     async def has_topic() -> bool:
         try:
@@ -33,7 +33,7 @@ async def wait_for_heartbeat(supervisor: Supervisor, bus: Bus, part: str, since:
         await supervisor.wait_for(part, has_beaten)
 
 
-def _is_sign_of_life(value: bytes | None, cluster: str | None, since: datetime) -> bool:
+def _is_sign_of_life(value: bytes | None, cluster: str, since: datetime) -> bool:
     try:
         event = Event[Heartbeat].model_validate_json(value or b"")
     except ValueError:

@@ -1,5 +1,7 @@
 """Towpath itself in the sandbox: keys, settings and processes, set up as an operator would."""
 
+import asyncio
+
 from towpath.installing.files import as_yaml
 from towpath.installing.parties import AgentKeys, Founders, Written, write_settings
 from towpath.model.documents import Metadata
@@ -7,23 +9,27 @@ from towpath.model.errors import PermanentError
 from towpath.runtime.subprocesses import run_program
 from towpath.sandbox.clusters import Cluster
 from towpath.sandbox.folder import Sandbox
-from towpath.sandbox.processes import Part, inherited_variables, python_command
+from towpath.sandbox.processes import Part, free_port, inherited_variables, numbered, python_command
 
 COORDINATOR = "coordinator"
 
 
 class Installation:
-    def __init__(self, sandbox: Sandbox, bus_url: str, clusters: list[Cluster], build_registry: str) -> None:
-        """Writes the settings of the admin, the coordinator and every agent, and the Cluster documents."""
+    def __init__(
+        self, sandbox: Sandbox, bus_url: str, clusters: list[Cluster], build_registry: str, coordinators: int
+    ) -> None:
+        """Writes the settings of the admin, the coordinators and the agents, and the Cluster documents."""
         self._sandbox = sandbox
         home = sandbox.supervisor.home
         founders = Founders(
-            {"bus": {"url": bus_url, "partitions": 2}},
+            {"bus": {"url": bus_url, "partitions": 2 * coordinators}},
             admin_key=sandbox.folder / "admin.key",
             coordinator_key=home(COORDINATOR) / "coordinator.key",
         )
         write_settings(sandbox.settings_file, founders.admin)
-        write_settings(home(COORDINATOR) / "towpath.yaml", founders.coordinator)
+        self._probe_ports = {name: free_port() for name in numbered(COORDINATOR, coordinators)}
+        for name, port in self._probe_ports.items():
+            write_settings(home(name) / "towpath.yaml", founders.coordinator | {"monitoring": {"port": port}})
         documents = []
         for cluster in clusters:
             keys = AgentKeys(folder := home(f"agent-{cluster.name}"))
@@ -32,8 +38,10 @@ class Installation:
             documents.append(keys.cluster(Metadata(name=cluster.name)).to_json())
         sandbox.clusters_file.write_text(as_yaml(*documents))
 
-    async def launch_coordinator(self) -> None:
-        await self._launch(COORDINATOR, "coordinator")
+    async def launch_coordinators(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for name, port in self._probe_ports.items():
+                tasks.create_task(self._launch(name, "coordinator", f"http://127.0.0.1:{port}/readyz"))
 
     async def launch_agent(self, cluster: Cluster) -> None:
         await self._launch(f"agent-{cluster.name}", "agent")
@@ -47,10 +55,10 @@ class Installation:
         if finished.code != 0:
             raise PermanentError(f"cannot configure {self._sandbox.clusters_file}: {finished.stderr}")
 
-    async def _launch(self, name: str, command: str) -> None:
+    async def _launch(self, name: str, command: str, ready_url: str | None = None) -> None:
         settings = self._sandbox.supervisor.home(name) / "towpath.yaml"
         await self._sandbox.supervisor.launch(
-            Part(name, python_command("towpath", command, "--config", settings))
+            Part(name, python_command("towpath", command, "--config", settings), ready_url=ready_url)
         )
 
 

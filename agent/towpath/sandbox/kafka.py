@@ -1,5 +1,6 @@
-"""A real Kafka broker, alone in its cluster."""
+"""A real Kafka cluster. Each broker is also a voter in its controller quorum."""
 
+import asyncio
 import base64
 import secrets
 from collections.abc import Mapping
@@ -7,50 +8,72 @@ from collections.abc import Mapping
 from towpath.model.errors import PermanentError
 from towpath.runtime.programs import find_program
 from towpath.runtime.subprocesses import run_program
-from towpath.sandbox.processes import Part, Supervisor, free_port
+from towpath.sandbox.processes import Part, Supervisor, free_port, numbered
+
+KAFKA = "kafka"
 
 
 async def launch_broker(
-    supervisor: Supervisor, address: str, settings: Mapping[str, object], *format_options: str
+    supervisor: Supervisor,
+    address: str,
+    settings: Mapping[str, object],
+    *format_options: str,
+    part: str = KAFKA,
+    cluster_id: str | None = None,
 ) -> None:
-    home = supervisor.home("kafka")
+    home = supervisor.home(part)
     (home / "server.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     launcher = str(find_program("kafka-run-class"))
-    cluster_id = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
-    options = [f"--cluster-id={cluster_id}", "-c", "server.properties", *format_options]
+    options = [f"--cluster-id={cluster_id or _new_cluster_id()}", "-c", "server.properties", *format_options]
     formatted = await run_program(
         [launcher, "kafka.tools.StorageTool", "format", *options], cwd=home, timeout=120
     )
     if formatted.code != 0:
-        raise PermanentError(f"kafka: cannot format {home}: {formatted.stderr[-1000:]}")
+        raise PermanentError(f"{part}: cannot format {home}: {formatted.stderr[-1000:]}")
     command = [launcher, "-Dorg.slf4j.simpleLogger.showDateTime=true", "kafka.Kafka", "server.properties"]
-    await supervisor.launch(Part("kafka", command, ready_url=f"tcp://{address}"))
+    await supervisor.launch(Part(part, command, ready_url=f"tcp://{address}"))
+
+
+def has_quorum(supervisor: Supervisor) -> bool:
+    """Without one, no broker starts to serve. A sandbox without Kafka needs none."""
+    brokers = supervisor.of_kind(KAFKA)
+    return not brokers or 2 * sum(map(supervisor.is_running, brokers)) > len(brokers)
 
 
 class Kafka:
-    def __init__(self) -> None:
-        self.address = f"127.0.0.1:{free_port()}"
+    def __init__(self, brokers: int = 1) -> None:
+        self._addresses = [f"127.0.0.1:{free_port()}" for _ in range(brokers)]
+        self._controllers = [f"127.0.0.1:{free_port()}" for _ in range(brokers)]
+        self.address = ",".join(self._addresses)
 
     async def launch(self, supervisor: Supervisor) -> None:
-        await launch_broker(supervisor, self.address, self.settings())
+        cluster_id = _new_cluster_id()
+        async with asyncio.TaskGroup() as tasks:
+            for index, part in enumerate(numbered(KAFKA, len(self._addresses))):
+                address, settings = self._addresses[index], self.settings(index)
+                tasks.create_task(
+                    launch_broker(supervisor, address, settings, part=part, cluster_id=cluster_id)
+                )
 
-    def settings(self) -> dict[str, object]:
-        controller = f"127.0.0.1:{free_port()}"
+    def settings(self, index: int = 0) -> dict[str, object]:
+        address, replicas = self._addresses[index], min(len(self._addresses), 3)
+        voters = (f"{node}@{controller}" for node, controller in enumerate(self._controllers, 1))
         return {
-            "node.id": 1,
+            "node.id": index + 1,
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "listeners": f"PLAINTEXT://{address},CONTROLLER://{self._controllers[index]}",
+            "advertised.listeners": f"PLAINTEXT://{address}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": ",".join(voters),
             "log.dirs": "data",
             "auto.create.topics.enable": "false",
             "offsets.topic.num.partitions": 1,
-            "offsets.topic.replication.factor": 1,
+            "offsets.topic.replication.factor": replicas,
             "transaction.state.log.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": replicas // 2 + 1,
+            "min.insync.replicas": replicas // 2 + 1,
             "group.initial.rebalance.delay.ms": 0,
             "group.coordinator.append.linger.ms": 0,
             "group.min.session.timeout.ms": 1000,
@@ -59,3 +82,7 @@ class Kafka:
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
         }
+
+
+def _new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")

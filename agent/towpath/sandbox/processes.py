@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -53,6 +54,11 @@ def free_port() -> int:
     raise PermanentError(f"no free port on 127.0.0.1 between {_PORTS.start} and {_PORTS.stop}")
 
 
+def numbered(kind: str, count: int) -> list[str]:
+    """Names for several of a kind: `kafka`, `kafka-2`, `kafka-3`."""
+    return [kind, *(f"{kind}-{number}" for number in range(2, count + 1))]
+
+
 def python_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
@@ -74,12 +80,24 @@ class Supervisor:
     def names(self) -> list[str]:
         return sorted(file.parent.name for file in self.folder.glob("parts/*/part.json"))
 
+    def of_kind(self, kind: str) -> list[str]:
+        """The parts that `numbered` names."""
+        return [name for name in self.names() if re.fullmatch(rf"{kind}(-\d+)?", name)]
+
     async def launch(self, part: Part) -> None:
         """Adds a part and starts it."""
         (self.home(part.name) / "part.json").write_text(json.dumps(asdict(part), indent=2))
         await self.start(part.name)
 
     async def start(self, name: str) -> None:
+        """Revives a part, and waits until it serves."""
+        if url := self.revive(name).ready_url:
+            # Imported late: `kill`, `pause` and `down` need no HTTP client.
+            from towpath.sandbox.probing import is_serving
+
+            await self.wait_for(name, lambda: is_serving(url))
+
+    def revive(self, name: str) -> Part:
         """Resumes a paused part, or runs a dead one again on its data."""
         part = self._part(name)
         with (self.home(name) / "part.json").open() as lock:
@@ -89,11 +107,7 @@ class Supervisor:
                 _each([*process.children(recursive=True), process], psutil.Process.resume)
             else:
                 self._spawn(part)
-        if url := part.ready_url:
-            # Imported late: `kill`, `pause` and `down` need no HTTP client.
-            from towpath.sandbox.probing import is_serving
-
-            await self.wait_for(name, lambda: is_serving(url))
+        return part
 
     def pause(self, name: str) -> None:
         self._part(name)

@@ -16,7 +16,7 @@ from towpath.sandbox.clusters import Cluster, Etcd, write_kubeconfig
 from towpath.sandbox.folder import Sandbox
 from towpath.sandbox.heartbeats import wait_for_heartbeat
 from towpath.sandbox.installation import COORDINATOR, Installation
-from towpath.sandbox.kafka import Kafka
+from towpath.sandbox.kafka import KAFKA, Kafka, has_quorum
 from towpath.sandbox.registry.launching import Registry
 from towpath.sandbox.repository import Repository
 from towpath.sandbox.shell import write_shell_files
@@ -36,16 +36,24 @@ _PROGRAMS = (
 
 
 async def bring_up(
-    folder: Path, clusters: Sequence[str], *, with_kafka: bool = False, progress: Progress = lambda _: None
+    folder: Path,
+    clusters: Sequence[str],
+    *,
+    brokers: int = 0,
+    coordinators: int = 1,
+    progress: Progress = lambda _: None,
 ) -> Sandbox:
-    """Returns once every agent has been heard. If it fails or is cancelled, no process is left."""
+    """Returns once every agent has been heard. If it fails or is cancelled, no process is left.
+
+    Without brokers, the bus is SQLite.
+    """
     _check_names(clusters)
     find_program("git")
     sandbox = Sandbox(folder)
     with sandbox.claimed():
         try:
-            await ensure_programs([*_PROGRAMS, *(["kafka-run-class"] if with_kafka else [])], progress)
-            await _Assembly(sandbox, clusters, with_kafka, progress).start()
+            await ensure_programs([*_PROGRAMS, *(["kafka-run-class"] if brokers else [])], progress)
+            await _Assembly(sandbox, clusters, brokers, coordinators, progress).start()
         except BaseException as error:
             sandbox.supervisor.kill_all()
             if isinstance(error, ExceptionGroup):
@@ -55,19 +63,17 @@ async def bring_up(
 
 
 async def start_part(sandbox: Sandbox, name: str) -> None:
-    """Waits until it serves. For the coordinator or an agent that means a heartbeat, if one can get out."""
+    """Waits until it serves, unless it lacks the bus. For an agent that means a heartbeat."""
     supervisor, since = sandbox.supervisor, datetime.now(UTC)
     was_dead = supervisor.process(name) is None
-    await supervisor.start(name)
-    if name == COORDINATOR:
-        needs = {"kafka"}
-    elif name.startswith("agent-"):
-        needs = {"kafka", "etcd", f"api-{name.removeprefix('agent-')}"}
-    else:
+    supervisor.revive(name)
+    if name.startswith((COORDINATOR, KAFKA, "agent-")) and not has_quorum(supervisor):
         return
-    if was_dead and all(map(supervisor.is_running, needs.intersection(supervisor.names()))):
+    await supervisor.start(name)
+    cluster = name.removeprefix("agent-")
+    if was_dead and cluster != name and all(map(supervisor.is_running, ("etcd", f"api-{cluster}"))):
         async with open_bus(load_settings(sandbox.settings_file, {}).bus) as bus:
-            await wait_for_heartbeat(supervisor, bus, name, since)
+            await wait_for_heartbeat(supervisor, bus, cluster, since)
 
 
 def _check_names(clusters: Sequence[str]) -> None:
@@ -85,13 +91,17 @@ def _check_names(clusters: Sequence[str]) -> None:
 class _Assembly:
     """Addresses and credentials are chosen first, so that each part waits only for what it calls."""
 
-    def __init__(self, sandbox: Sandbox, names: Sequence[str], with_kafka: bool, progress: Progress) -> None:
+    def __init__(
+        self, sandbox: Sandbox, names: Sequence[str], brokers: int, coordinators: int, progress: Progress
+    ) -> None:
         self._sandbox, self._supervisor, self._progress = sandbox, sandbox.supervisor, progress
         self._since = datetime.now(UTC)
         self._etcd, self._registry = Etcd(), Registry("registry")
-        self._kafka = Kafka() if with_kafka else None
+        self._kafka = Kafka(brokers) if brokers else None
         self._clusters = [Cluster.create(self._supervisor, name) for name in names]
-        self._installation = Installation(sandbox, self._bus_url(), self._clusters, self._registry.address)
+        self._installation = Installation(
+            sandbox, self._bus_url(), self._clusters, self._registry.address, coordinators
+        )
         write_kubeconfig(sandbox.kubeconfig, self._clusters)
         sandbox.record(self._variables())
 
@@ -113,13 +123,12 @@ class _Assembly:
         async def start_agent(cluster: Cluster, running: asyncio.Task[None]) -> None:
             await running
             await self._installation.launch_agent(cluster)
-            await wait_for_heartbeat(self._supervisor, bus, f"agent-{cluster.name}", self._since)
+            await wait_for_heartbeat(self._supervisor, bus, cluster.name, self._since)
             self._progress(f"{cluster.name} is ready")
 
-        await self._installation.launch_coordinator()
+        await self._installation.launch_coordinators()
         settings = load_settings(self._sandbox.settings_file, {})
         async with open_bus(settings.bus) as bus, asyncio.TaskGroup() as tasks:
-            await wait_for_heartbeat(self._supervisor, bus, COORDINATOR, self._since)
             await self._installation.configure_clusters()
             for cluster, running in zip(self._clusters, clusters_running, strict=True):
                 tasks.create_task(start_agent(cluster, running))
