@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from tests.agent.orders import START
 from towpath.agent.dispatching import Dispatcher
+from towpath.agent.local_requests import LocalRequest, requests_in
 from towpath.agent.outbox import Outbox
 from towpath.agent.records import Installation
 from towpath.agent.site import Observation, Outcome, Site, Task, Work
@@ -74,6 +75,9 @@ class World:
         self.is_cluster_up = True
         self.lost_replies = 0
         self.secret = None
+        self.stored = set()
+        """The versions whose objects the cluster keeps."""
+        self._dispatcher = None
         self._boot = 0
 
     @asynccontextmanager
@@ -85,6 +89,7 @@ class World:
             others = asyncio.all_tasks()
             dispatcher = Dispatcher(tasks, lambda address: _Site(self, address), outbox, now)
             tasks.create_task(outbox.deliver(self._boot))
+            self._dispatcher = dispatcher
 
             def deliver(*orders):
                 for each in orders:
@@ -97,6 +102,12 @@ class World:
             finally:
                 for task in asyncio.all_tasks() - others:
                     task.cancel()
+
+    def ask_for_rollback(self, to, number=1):
+        request = LocalRequest(
+            id=number, app="shop", environment="dev", to=to, by="ann", reason="outage", at=now(), timeout="1m"
+        )
+        self._dispatcher.roll_back_locally(requests_in({"shop-dev": request.as_entry}))
 
     def reports(self, order):
         return [s.report for s in self.statuses if (s.app, s.promotion) == (order.release.app, order.id)]
@@ -161,6 +172,7 @@ class _Site(Site):
 
         async def run(name, progress):
             self._world.started.append((version, name))
+            self._world.stored.add(version)
             await self._world.behaviours[version, name](progress)
             return Outcome("done", [CHANGE])
 
@@ -169,7 +181,7 @@ class _Site(Site):
             return []
 
         steps = {"before": order.recipe.before, "target": order.recipe.steps}[order.stage]
-        names = ["remove"] if order.action == "remove" else [step.title for step in steps]
+        names = ["remove"] if order.action == "remove" else [step.title for step in steps] or ["deploy"]
         installation = Installation(
             version=version, preparation=Preparation(render=f"render-{version}", pins={})
         )
@@ -178,6 +190,10 @@ class _Site(Site):
             tidy,
             installation if (order.action, order.stage) == ("apply", "target") else None,
         )
+
+    async def load_stored(self, order):
+        await self._request()
+        return await self.load(order) if order.release.version in self._world.stored else None
 
     async def observe(self, record, report):
         await asyncio.sleep(LATENCY)

@@ -32,6 +32,8 @@ from towpath.cli.moments import parse_moment
             "no environment succeeds with --cluster",
         ),
         ("rollback shop --env prod --wait --until dev", "this request changes only prod"),
+        ("rollback shop --env prod --local", "--local needs --namespace"),
+        ("rollback shop --env prod --context us", "need --local"),
         ("remove shop --env prod --namespace A", "--namespace: 'A' is not a name"),
         ("trust shop abc123", "COMMIT: 'abc123' is not a full commit id"),
         ("freeze ''", "APP: '' is not a name"),

@@ -66,12 +66,13 @@ class ClusterSite(Site):
         return prepared.preparation, prepared.changes
 
     async def load(self, order: Promotion) -> Work:
-        courier = Courier(order, self._cluster, self._lease, self._steps)
         if order.action == "remove":
-            return courier.removal()
-        delivery, notes = await self._find(order)
-        self._learn_secrets(delivery)
-        return courier.installation(delivery, notes)
+            return self._courier(order).removal()
+        return self._installation(order, *await self._find(order))
+
+    async def load_stored(self, order: Promotion) -> Work | None:
+        stored = await self._stored(order)
+        return self._installation(order, stored, []) if stored else None
 
     async def observe(self, record: TargetRecord, report: Callable[[Observation], object]) -> None:
         if record.installation is None:
@@ -81,6 +82,13 @@ class ClusterSite(Site):
                 policy_of(record.installation),
                 lambda seen: report(Observation(seen.healthy, seen.problems, seen.drift)),
             )
+
+    def _courier(self, order: Promotion) -> Courier:
+        return Courier(order, self._cluster, self._lease, self._steps)
+
+    def _installation(self, order: Promotion, delivery: Delivery, notes: list[str]) -> Work:
+        self._learn_secrets(delivery)
+        return self._courier(order).installation(delivery, notes)
 
     async def _find(self, order: Promotion) -> tuple[Delivery, list[str]]:
         """What the order names, with notes on how it was come by."""

@@ -117,6 +117,10 @@ class Execution:
             "attempt": self._attempt,
             "complete": False,
             "generated": record.generated | work.generated,
+            # Older ones went out with the reports on the order before this.
+            "local_rollbacks": [
+                one for one in record.local_rollbacks if record.holds and rank(one) == rank(record.holds)
+            ],
         }
         if installation := work.installation:
             update["installation"] = self._reporter.scrub(installation)
@@ -204,9 +208,9 @@ class Execution:
             "changes": [change.model_copy(update={"diff": ""}) for change in self._attempt.changes],
         }
         attempt = self._reporter.scrub(self._attempt.model_copy(update=abridged))
-        before = self.record or TargetRecord()
-        complete = attempt.phase == "succeeded" if self._has_begun else before.complete
-        record = before.model_copy(update={"attempt": attempt, "complete": complete})
+        record = (self.record or TargetRecord()).model_copy(update={"attempt": attempt})
+        if self._has_begun and attempt.phase == "succeeded":
+            record = record.completed(is_rollback=self.order.rollback)
         await self._insist(lambda: self._site.remember(record))
         self.record = record
 
@@ -230,6 +234,7 @@ class Execution:
     def _snapshot(self, phase: Phase, *, message: str = "", retrying: bool = False) -> Report:
         record = self.record or TargetRecord()
         is_held = phase != "applying" and record.holds and rank(record.holds) == rank(self.order)
+        is_held = is_held and not record.rolled_back_locally
         return Report(
             phase=phase,
             message=message,
@@ -240,4 +245,5 @@ class Execution:
             steps=self._attempt.steps,
             unchecked=self._attempt.unchecked,
             holds=record.holds,
+            local_rollbacks=record.local_rollbacks or None,
         )

@@ -2,6 +2,7 @@
 
     orders -> dispatching -> answering (prepare) ------------------> reporting -> outbox
                           -> execution (apply, remove) -> aftermath ->
+    a hold -> dispatching -> reverting (a local rollback)
 
 That much is the order logic. It reaches the world only through `site`, which `cluster_site` implements with
 `preparing`, `delivering` and `steps`.
@@ -22,6 +23,7 @@ from towpath.agent.cluster_site import ClusterSite
 from towpath.agent.dispatching import Dispatcher
 from towpath.agent.heartbeats import BusReplaced, Heartbeats
 from towpath.agent.lease import Lease, open_lease
+from towpath.agent.local_requests import requests_in
 from towpath.agent.metrics import serving_samples
 from towpath.agent.orders import OrderReader
 from towpath.agent.outbox import Outbox
@@ -36,6 +38,7 @@ from towpath.model.errors import InputError, TemporaryError
 from towpath.model.status import Heartbeat, Status
 from towpath.runtime.metrics import exporting
 from towpath.runtime.monitoring import Check, Readiness
+from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings
 
 _FAREWELL_SECONDS = 2.0
@@ -124,18 +127,28 @@ class _Agent:
                 structlog.get_logger().warning("the bus was replaced, so the agent starts over")
 
     async def _serve(self, heartbeats: Heartbeats) -> None:
-        boot, outbox = await heartbeats.start(), Outbox(partial(self._report, heartbeats))
+        boot, outbox = None, Outbox(partial(self._report, heartbeats))
         try:
             async with asyncio.TaskGroup() as tasks:
                 dispatcher = Dispatcher(tasks, self._site_at, outbox, now=lambda: datetime.now(UTC))
+                tasks.create_task(self._follow_local_requests(dispatcher))
+                boot = await heartbeats.start()
                 tasks.create_task(heartbeats.keep_beating())
                 tasks.create_task(outbox.deliver(boot))
                 with exporting(lambda: serving_samples(self._name, outbox.unsent)):
                     await OrderReader(self._settings, self._name, self._bus, dispatcher).follow()
         finally:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
+            if boot is not None:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
             structlog.get_logger().info("the agent has stopped serving")
+
+    async def _follow_local_requests(self, dispatcher: Dispatcher) -> None:
+        holds = self._cluster.holds
+        await retry(holds.look_everywhere)
+        while True:
+            dispatcher.roll_back_locally(requests_in(holds.data))
+            await holds.changed()
 
     def _site_at(self, address: Address) -> ClusterSite:
         return ClusterSite(address, self._cluster, self._lease, self._preparer, self._settings.agent.steps)

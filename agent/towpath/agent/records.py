@@ -1,19 +1,29 @@
 """What the agent keeps in the cluster about one target, so that it can be killed at any moment."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from towpath.model.base import Model
 from towpath.model.objects import FieldSelector
 from towpath.model.promotion import DriftPolicy, Promotion
-from towpath.model.status import Change, Holding, Preparation, Problem, StepResult
+from towpath.model.status import (
+    Change,
+    Holding,
+    LocalRollback,
+    Preparation,
+    Problem,
+    StepResult,
+    rollback_behind,
+)
 from towpath.model.steps import HealthRuleSpec
 
 Rank = tuple[int, int]
 
+_MOST_GOOD = 20
 
-def rank(order: "Promotion | Attempt | Holding") -> Rank:
+
+def rank(order: "Promotion | Attempt | Holding | LocalRollback") -> Rank:
     return order.epoch, order.sequence
 
 
@@ -51,3 +61,22 @@ class TargetRecord(Model):
     """Every step of `holds` succeeded."""
     generated: dict[str, dict[str, str]] = Field(default_factory=dict)
     """Template parameters that were made here, by step. They are secret."""
+    good: list[str] = Field(default_factory=list)
+    """The latest versions that succeeded here, oldest first, without those that a rollback undid."""
+    local_rollbacks: list[LocalRollback] = Field(default_factory=list)
+
+    @property
+    def rolled_back_locally(self) -> LocalRollback | None:
+        return rollback_behind(self.holds, self.local_rollbacks)
+
+    def local_rollback(self, request: int) -> LocalRollback | None:
+        return next((one for one in self.local_rollbacks if one.id == request), None)
+
+    def completed(self, *, is_rollback: bool) -> Self:
+        """Once every step of what it holds has succeeded."""
+        if self.holds is None:
+            return self.model_copy(update={"complete": True})
+        version, good = self.holds.version, self.good
+        good = good[: good.index(version)] if is_rollback and version in good else good
+        good = [*(one for one in good if one != version), version][-_MOST_GOOD:]
+        return self.model_copy(update={"complete": True, "good": good})

@@ -22,11 +22,42 @@ _PROSE = frozenset({"message", "details", "expected", "actual", "note", "notes",
 _LONGEST_LINE = 4000
 
 
-class Reporter:
+class Censor:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    def explain(self, error: Exception) -> Failure:
+        """The text of an unexpected error stays out of statuses: nobody wrote it with secrets in mind."""
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, TowpathError):
+            first, *details = str(error).splitlines() or [type(error).__name__]
+            return Failure([Problem(message=first, details=[line.strip() for line in details])])
+        structlog.get_logger().error(
+            "unexpected error", trace=self._redactor.scrub("".join(traceback.format_exception(error)))
+        )
+        message = f"the agent met an unexpected {type(error).__name__}; its log has the trace"
+        return Failure([Problem(message=message)])
+
+    def scrub(self, model: M) -> M:
+        return model.model_copy(update={name: self._scrub(name, value) for name, value in model})
+
+    def _scrub(self, name: str, value: Any) -> Any:
+        if isinstance(value, Model):
+            return self.scrub(value)
+        if isinstance(value, list):
+            return [self._scrub(name, item) for item in value]
+        if name not in _PROSE or not value:
+            return value
+        text = self._redactor.scrub(value).encode(errors="replace").decode()
+        return text if name == "diff" or len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
+
+
+class Reporter(Censor):
     def __init__(self, order: Promotion, outbox: Outbox, redactor: Redactor) -> None:
+        super().__init__(redactor)
         self._order = order
         self._outbox = outbox
-        self._redactor = redactor
         self._last: Report | None = None
         self._meter = OrderMeter(order)
         self._log = structlog.get_logger().bind(**log_fields(order))
@@ -51,32 +82,6 @@ class Reporter:
 
     def has_reported(self, phase: Phase) -> bool:
         return self._last is not None and self._last.phase == phase
-
-    def explain(self, error: Exception) -> Failure:
-        """The text of an unexpected error stays out of statuses: nobody wrote it with secrets in mind."""
-        if isinstance(error, Failure):
-            return error
-        if isinstance(error, TowpathError):
-            first, *details = str(error).splitlines() or [type(error).__name__]
-            return Failure([Problem(message=first, details=[line.strip() for line in details])])
-        self._log.error(
-            "unexpected error", trace=self._redactor.scrub("".join(traceback.format_exception(error)))
-        )
-        message = f"the agent met an unexpected {type(error).__name__}; its log has the trace"
-        return Failure([Problem(message=message)])
-
-    def scrub(self, model: M) -> M:
-        return model.model_copy(update={name: self._scrub(name, value) for name, value in model})
-
-    def _scrub(self, name: str, value: Any) -> Any:
-        if isinstance(value, Model):
-            return self.scrub(value)
-        if isinstance(value, list):
-            return [self._scrub(name, item) for item in value]
-        if name not in _PROSE or not value:
-            return value
-        text = self._redactor.scrub(value).encode(errors="replace").decode()
-        return text if name == "diff" or len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
 
 
 def log_fields(order: Promotion) -> dict[str, str | None]:

@@ -113,5 +113,9 @@ class Site(ABC):
         """Changes no object."""
 
     @abstractmethod
+    async def load_stored(self, order: Promotion) -> Work | None:
+        """As `load` for a rollback, but only from what is kept in the cluster."""
+
+    @abstractmethod
     async def observe(self, record: TargetRecord, report: Callable[[Observation], object]) -> None:
         """Reports after a first whole look at what the record holds, then at each change, until cancelled."""

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from towpath.cli import request_flags as flags
-from towpath.cli.options import ConfigFile, Format, Output
+from towpath.cli.options import ConfigFile, Format, Kubeconfig, KubeContext, Output
 from towpath.cli.output import tell
 from towpath.model.errors import InputError
 
@@ -150,6 +150,17 @@ def rollback(
         typer.Option(metavar="VERSION", help="A release that succeeded there. By default the one before."),
     ] = None,
     cluster: flags.Clusters = None,
+    local: Annotated[
+        bool,
+        typer.Option(
+            "--local", help="Without the bus: put one namespace on hold, and have its agent roll it back."
+        ),
+    ] = False,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="With --local: the target's.")
+    ] = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
     reason: flags.Reason = "",
     wait: flags.Wait = False,
     until: flags.Until = None,
@@ -164,7 +175,22 @@ def rollback(
     request = flags.checked(
         RollbackRequest, app=app, environment=environment, to=to, clusters=cluster or [], reason=reason
     )
-    submit(request, config, output, _waiting_in(environment, wait, until, timeout))
+    waiting = _waiting_in(environment, wait or local, until, timeout)
+    if not local:
+        if namespace or context or kubeconfig:
+            raise InputError("--namespace, --context and --kubeconfig need --local")
+        submit(request, config, output, waiting)
+    elif cluster or namespace is None or waiting is None:
+        raise InputError("--local needs --namespace, and takes its cluster from --context, not --cluster")
+    else:
+        from towpath.cli.local_rollback import roll_back_locally
+        from towpath.model.validation import checked_name
+        from towpath.runtime.lifetime import run_main
+
+        namespace = checked_name("--namespace", namespace)
+        raise typer.Exit(
+            run_main(roll_back_locally(request, kubeconfig, context, namespace, waiting.timeout, output))
+        )
 
 
 @commands.command()

@@ -61,7 +61,10 @@ CHANNELS = [
     ),
 ]
 # A seal ends an export file and is never on the bus.
-EVENTS = [*(payload for channel in CHANNELS for payload in channel.payloads), ExportSealed]
+EVENTS: list[type[Payload]] = [
+    *(payload for channel in CHANNELS for payload in channel.payloads),
+    ExportSealed,
+]
 
 
 class _Plain(GenerateJsonSchema):

@@ -1,9 +1,8 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from towpath.cli.options import ConfigFile, Format, Output
+from towpath.cli.options import ConfigFile, Format, Kubeconfig, KubeContext, Output
 from towpath.cli.output import show_json
 from towpath.model.errors import InputError
 
@@ -18,8 +17,8 @@ def trace(
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="By default the context's.")
     ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="By default the current one.")] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="By default $KUBECONFIG or ~/.kube/config.")] = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:

@@ -56,6 +56,13 @@ class KubeCluster:
         """Why the cluster cannot be seen, or nothing. `holds.changed()` also returns when this changes."""
         return self.holds.trouble
 
+    async def user_name(self) -> str:
+        """Who the API server takes these credentials for."""
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        answer = await Client(self._connection).call("POST", path, review)
+        return str(answer["status"]["userInfo"]["username"])
+
     def target(self, app: str, environment: str, namespace: str, stage: Stage = "target") -> KubeTarget:
         """Each stage has an inventory and a record of its own. A namespace outside the limits is refused."""
         self._limits.check_namespace(namespace)

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
-from towpath.kube.client import Client, Connection
+from towpath.kube.api_errors import Rejected
+from towpath.kube.client import JSON, MERGE, Client, Connection
 from towpath.kube.discovery import CONFIG_MAPS
 from towpath.kube.limits import Limits
-from towpath.kube.marks import CLUSTER_HOLD, NAMESPACE_HOLD
+from towpath.kube.marks import BOOKKEEPER, CLUSTER_HOLD, NAMESPACE_HOLD
 from towpath.kube.watching import Query, Watch, Watches
 from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError
@@ -25,7 +26,8 @@ class Holds:
         self._limits = limits
         self._home = home
         self._by_namespace: dict[str, Watch] = {}
-        self._known: tuple[list[Hold], str] = ([], "")
+        self._everywhere: set[Watch] = set()
+        self._known: object = ([], "", {})
         self._listeners: set[Callable[[], object]] = set()
         self._changed = asyncio.Event()
 
@@ -35,7 +37,7 @@ class Holds:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for watch in {self._whole_cluster, *self._by_namespace.values()}:
+        for watch in {self._whole_cluster, *self._everywhere, *self._by_namespace.values()}:
             watch.leave(self._notice)
 
     @property
@@ -46,6 +48,15 @@ class Holds:
             if marker := watch.objects.get((namespace, NAMESPACE_HOLD)):
                 holds.append(_hold(marker, namespace))
         return holds
+
+    @property
+    def data(self) -> dict[str, dict[str, str]]:
+        """By namespace, what is written in each hold that can be seen."""
+        return {
+            marker["metadata"]["namespace"]: marker.get("data") or {}
+            for watch in {*self._everywhere, *self._by_namespace.values()}
+            for marker in watch.objects.values()
+        }
 
     @property
     def trouble(self) -> str:
@@ -65,13 +76,41 @@ class Holds:
             raise PermanentError(f"cannot look for holds: {error}") from None
         return next((hold for hold in self.current if hold.namespace in (None, namespace)), None)
 
+    async def look_everywhere(self) -> None:
+        """As far as the settings and rights say where that is. Other namespaces are learnt from orders."""
+        if self._limits.unbounded and not self._everywhere:
+            query = Query(CONFIG_MAPS, None, name=NAMESPACE_HOLD)
+            watch = self._watches.join(Client(self._connection), query, self._notice)
+            try:
+                with suppress(PermanentError):
+                    await watch.ready()
+                    self._everywhere.add(watch)
+            finally:
+                if not self._everywhere:
+                    watch.leave(self._notice)
+        for namespace in self._limits.named_namespaces:
+            with suppress(PermanentError):
+                await self.on(namespace)
+
+    async def place(self, namespace: str, reason: str, entries: dict[str, str]) -> None:
+        """Adds the entries to the namespace's hold. One that is there already keeps its reason."""
+        client, marker = Client(self._connection), {"metadata": {"name": NAMESPACE_HOLD}}
+        try:
+            whole = marker | {"apiVersion": "v1", "kind": "ConfigMap", "data": {"reason": reason, **entries}}
+            await client.write("POST", CONFIG_MAPS.path(namespace), whole, JSON, BOOKKEEPER)
+        except Rejected as error:
+            if error.reason != "AlreadyExists":
+                raise PermanentError(f"cannot set a hold on {namespace}: {error}") from None
+            path = CONFIG_MAPS.path(namespace, NAMESPACE_HOLD)
+            await client.write("PATCH", path, {"data": entries}, MERGE, BOOKKEEPER)
+
     async def released(self, namespace: str) -> None:
         """Returns once no hold stops this namespace."""
         while await self.on(namespace):
             await self.changed()
 
     def changed(self) -> Coroutine[None, None, object]:
-        """Await it for the first change of `current` or `trouble` after this call."""
+        """Await it for the first change of `current`, `data` or `trouble` after this call."""
         return self._changed.wait()
 
     @contextmanager
@@ -83,7 +122,7 @@ class Holds:
             self._listeners.discard(listener)
 
     def _notice(self, *_: object) -> None:
-        if (now := (self.current, self.trouble)) != self._known:
+        if (now := (self.current, self.trouble, self.data)) != self._known:
             self._known = now
             for listener in self._listeners:
                 listener()

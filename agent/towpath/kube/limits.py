@@ -50,6 +50,9 @@ class Limits:
                 return f"system:serviceaccount:{home or namespace}:{name}"
         return None
 
+    @property
+    def named_namespaces(self) -> list[str]:
+        return [name for name in self._settings.namespaces or [] if "*" not in name]
+
     def home(self, own_namespace: str | None) -> str:
-        named = [name for name in self._settings.namespaces or [] if "*" not in name]
-        return self._settings.home_namespace or own_namespace or next(iter(named), "default")
+        return self._settings.home_namespace or own_namespace or next(iter(self.named_namespaces), "default")

@@ -64,6 +64,9 @@ class KubeTarget:
         """The latest stored delivery that fits. Of a version, one that succeeded is preferred."""
         return await (await Ledger.load(self._site)).stored(render=render, version=version)
 
+    async def stored_versions(self) -> set[str]:
+        return {stored.version for stored in (await Ledger.load(self._site)).inventory.renders}
+
     async def plan(self, delivery: Delivery, policy: Policy) -> Plan:
         """What a rollout would change. It changes nothing, and raises Refused with all that is wrong.
 

@@ -120,8 +120,9 @@ class Watch:
                     self.objects.pop(_place(item), None)
                 else:
                     self.objects[_place(item)] = item
-                for listener in tuple(self._listeners.get(item["metadata"].get("namespace"), ())):
-                    listener(item)
+                for namespace in {None, item["metadata"].get("namespace")}:
+                    for listener in tuple(self._listeners.get(namespace, ())):
+                        listener(item)
 
     def _tell_all(self) -> None:
         for listener in set().union(*self._listeners.values()):

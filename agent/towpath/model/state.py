@@ -10,7 +10,7 @@ from towpath.model.event import Payload
 from towpath.model.promotion import Recipe, Target
 from towpath.model.release import LockEntry, Pins, Release
 from towpath.model.rollout import Definition, Kind, Order, Outcome, Return, Rollout, Signature
-from towpath.model.status import Holding
+from towpath.model.status import Holding, LocalRollback, rollback_behind
 
 Doubt = Literal["unconfirmed", "diverged"]
 
@@ -97,6 +97,11 @@ class TargetState(Mutable):
     """The same moment by the agent's clock."""
     doubt: Doubt | None = None
     """Since the journal was restored, it has not said what it holds, or has said something else."""
+    local_rollbacks: list[LocalRollback] = Field(default_factory=list)
+
+    @property
+    def rolled_back_locally(self) -> LocalRollback | None:
+        return rollback_behind(self.holds, self.local_rollbacks)
 
     @property
     def is_removed(self) -> bool:

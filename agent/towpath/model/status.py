@@ -83,12 +83,41 @@ class Drift(Model):
 
 
 class Holding(Model):
-    """What a target's inventory says is there: the last apply that began."""
+    """What a target's inventory says is there: the last apply that began, or what was put in its place."""
 
     epoch: int
     sequence: int
     version: str
     render: str
+
+
+class LocalRollback(Model):
+    """One that a cluster's own admin asked its agent for, without the coordinator."""
+
+    id: int
+    epoch: int
+    sequence: int
+    """With `epoch`, names the apply that it undid."""
+    left: str
+    to: str
+    by: str
+    """The Kubernetes user that the request names. Only the cluster's own audit log proves it."""
+    reason: str = ""
+    at: datetime
+    outcome: Literal["applying", "succeeded", "failed", "refused"]
+    problems: list[Problem] = Field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        why = f": {self.reason}" if self.reason else ""
+        return f"{self.by} rolled it back from {self.left} to {self.to} in its cluster{why}"
+
+
+def rollback_behind(holds: Holding | None, rollbacks: list[LocalRollback]) -> LocalRollback | None:
+    """The one that put there what is held, if no order has begun since."""
+    rank = holds and (holds.epoch, holds.sequence)
+    begun = (one for one in reversed(rollbacks) if one.outcome != "refused")
+    return next((one for one in begun if (one.epoch, one.sequence) == rank), None)
 
 
 class Report(Model):
@@ -114,6 +143,8 @@ class Report(Model):
     """Whether what it holds is healthy now, once the order has ended."""
     drift: list[Drift] = Field(default_factory=list)
     """Differences that still stand, and those repaired since the last report."""
+    local_rollbacks: list[LocalRollback] | None = None
+    """The latest ones. They are repeated until the second order after them begins."""
 
 
 class Status(Payload):

@@ -30,6 +30,8 @@ def _is_behind(there: TargetState | None, current: Current) -> bool:
         return False
     if holds is None or (holds.epoch, holds.sequence) < current.first_order:
         return True
+    if there.rolled_back_locally:
+        return False
     if there.rollout == current.rollout:
         return order.phase != "succeeded"
     # What a later rollout put there stays, unless it was meant to be undone, or a restore brought back what

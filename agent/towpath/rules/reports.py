@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
-from towpath.model.facts import ChangesListed, Fact, LockExtended, TargetReported
+from towpath.model.facts import ChangesListed, EnvironmentBarred, Fact, LockExtended, TargetReported
 from towpath.model.promotion import promotion_id
 from towpath.model.rollout import Changes, Order
 from towpath.model.state import AppState
@@ -36,7 +36,25 @@ def take_status(state: AppState, status: Status, time_there: datetime, world: Wo
         # What a target found under another commit says nothing about this release.
         if new and all(locked.get(key, value) == value for key, value in pins.items()):
             facts.append(LockExtended(version=version, pins=new, by=status.cluster))
-    return facts
+    return facts + _make_local_rollbacks_stick(state, status, target)
+
+
+def _make_local_rollbacks_stick(state: AppState, status: Status, target: str) -> list[Fact]:
+    there = state.environment(status.environment).targets.get(target)
+    if there is None or there.order.id != status.promotion:
+        return []
+    known = {one.id for one in there.local_rollbacks}
+    new = [one for one in status.report.local_rollbacks or () if one.id not in known]
+    left = {one.left for one in new if one.outcome != "refused" and one.left != one.to}
+    if not left:
+        return []
+    # A cluster may only speak against a release that came to its own environment.
+    undone = sorted(
+        version
+        for version in left & state.releases.keys()
+        if status.environment in state.releases[version].visits
+    )
+    return [EnvironmentBarred(environment=status.environment, rolled_back=undone)]
 
 
 def _order_awaiting(

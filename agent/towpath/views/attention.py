@@ -68,7 +68,15 @@ def _about_targets(
         first = next(iter(problems.values()))[0]
         headline = f"{app} is unhealthy in {name} on {names(ailing)}: {first}"
         yield Finding(state="unhealthy", headline=headline, details=evidence(problems))
-    if diverged := where(lambda one: one.state == "diverged"):
+    for one in targets:
+        if one.local_rollback:
+            yield Finding(
+                state="diverged",
+                headline=f"{app} has diverged in {name} on {one.target}: {one.message}",
+                details=evidence({one.target: one.problems}) if one.problems else [],
+                next=[f"towpath rollback {app} --env {name} --to {one.local_rollback.to}, or release a fix"],
+            )
+    if diverged := where(lambda one: one.state == "diverged" and not one.local_rollback):
         yield Finding(
             state="diverged",
             headline=f"{app} has diverged in {name}, and nothing starts there by itself",

@@ -10,7 +10,7 @@ from towpath.model.requests import SYSTEM
 from towpath.model.rollout import Rollout, Signature
 from towpath.model.source import DEFAULT_SOURCE
 from towpath.model.state import AppState, Visit
-from towpath.model.status import Report
+from towpath.model.status import LocalRollback, Report
 from towpath.rules.evolve import evolve
 from towpath.rules.evolve.targets import doubt_after
 from towpath.rules.refs import short_ref
@@ -23,6 +23,12 @@ from towpath.views.history import Happening
 Fields = dict[str, Any]
 
 _SUCCESSES = {"rollback": "rolled-back", "restore": "rolled-back", "remove": "removed"}
+_LOCAL_OUTCOMES = {
+    "applying": ("rollback", "is being rolled back"),
+    "succeeded": ("rolled-back", "was rolled back"),
+    "failed": ("failed", "failed to roll back"),
+    "refused": ("refused", "was not rolled back"),
+}
 
 
 class Narrator:
@@ -196,12 +202,23 @@ def _about_report(state: AppState, fact: facts.TargetReported) -> Iterator[Field
     if there and there.order.id == fact.promotion and there.doubt != doubt_after(there, report) == "diverged":
         held = report.holds.version if report.holds else "nothing"
         yield _told("diverged", f"{state.app} has diverged {place}: it holds {held}")
+    if there and there.order.id == fact.promotion:
+        for local in report.local_rollbacks or ():
+            if local not in there.local_rollbacks:
+                yield _about_local_rollback(state.app, place, local)
     # An agent that restarts finds standing drift anew, and dates it anew.
     known = [(one.subject, one.fields, one.repaired and one.at) for one in before.drift] if before else []
     for drift in report.drift:
         if (drift.subject, drift.fields, drift.repaired and drift.at) not in known:
             event, verb = ("repaired", "was repaired") if drift.repaired else ("drifted", "has drifted")
             yield _told(event, f"{title} {verb} {place}: {drift_in_words(drift)}", version=version)
+
+
+def _about_local_rollback(app: str, place: str, local: LocalRollback) -> Fields:
+    event, verb = _LOCAL_OUTCOMES[local.outcome]
+    problem = f": {local.problems[0]}" if local.problems else ""
+    summary = f"{app} {verb} from {local.left} to {local.to} {place}, locally at {moment(local.at)}{problem}"
+    return _told(event, summary, by=local.by, reason=local.reason, version=local.left)
 
 
 def _report_before(state: AppState, fact: facts.TargetReported) -> Report | None:

@@ -9,7 +9,7 @@ from towpath.model.base import Model
 from towpath.model.promotion import Target
 from towpath.model.rollout import Wait
 from towpath.model.state import TargetState
-from towpath.model.status import Drift, Problem
+from towpath.model.status import Drift, LocalRollback, Problem, Report
 from towpath.rules.failures import problems_of
 from towpath.rules.world import World
 
@@ -33,6 +33,8 @@ class TargetStatus(Model):
     drift: list[Drift] = Field(default_factory=list)
     absence: Wait | None = None
     """Its agent's silence, or its operator's hold."""
+    local_rollback: LocalRollback | None = None
+    """Why it has diverged, unless the journal was restored."""
     behind: bool = False
     """It has not had the environment's current release."""
     left_behind: bool = False
@@ -71,6 +73,8 @@ def view_target(
         message = f"it holds {known.holds or 'nothing'}, and the restored journal ends with {expected}"
         problems = report.problems if report else []
         return known.model_copy(update={"state": "diverged", "message": message, "problems": problems})
+    if (local := there.rolled_back_locally) and order.has_ended:
+        return known.model_copy(update=_after_local_rollback(local, report))
     standing = [one for one in report.drift if not one.repaired] if report else []
     found: dict[str, object] = {"since": order.reported or order.at}
     if report:
@@ -90,6 +94,18 @@ def view_target(
         state = "drifted" if standing else "behind" if behind else "healthy"
         found |= {"state": state, "since": there.healthy_since}
     return known.model_copy(update=found)
+
+
+def _after_local_rollback(local: LocalRollback, report: Report | None) -> dict[str, object]:
+    seen = [one for one in report.problems if one.message != local.summary] if report else []
+    progress = {"applying": "; it is being applied", "failed": "; that failed"}.get(local.outcome, "")
+    return {
+        "state": "diverged",
+        "message": local.summary + progress,
+        "since": local.at,
+        "problems": seen or local.problems,
+        "local_rollback": local,
+    }
 
 
 def _doubt(there: TargetState, world: World) -> str:

@@ -11,7 +11,7 @@ from towpath.model import facts
 from towpath.model.promotion import Stage
 from towpath.model.rollout import Leg, Order, Return, Rollout
 from towpath.model.state import AppState, Doubt, EnvironmentState, TargetState
-from towpath.model.status import Report
+from towpath.model.status import Report, rollback_behind
 
 
 def give_orders(state: AppState, rollout: Rollout, fact: facts.TargetsOrdered, at: datetime) -> None:
@@ -103,8 +103,9 @@ def doubt_after(there: TargetState, report: Report) -> Doubt | None:
 def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime) -> None:
     report, holds = fact.report, fact.report.holds
     there.doubt = doubt_after(there, report)
-    if there.doubt == "diverged" and holds:
-        # A failure must not send it back to the older release that the journal last knew of.
+    there.local_rollbacks = report.local_rollbacks or there.local_rollbacks
+    if holds and (there.doubt == "diverged" or rollback_behind(holds, there.local_rollbacks)):
+        # A failure must not send it back to the release that the journal last knew of.
         there.good = Return(version=holds.version, render=holds.render)
         there.good_order = (holds.epoch, holds.sequence)
     if not report.healthy:

@@ -1,0 +1,109 @@
+"""`towpath rollback --local`: asks a cluster's agent through its API server, with the caller's own rights."""
+
+import asyncio
+import secrets
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from towpath.agent.local_requests import LocalRequest
+from towpath.agent.records import TargetRecord
+from towpath.cli.options import Format
+from towpath.cli.output import ExitCode, show_json, tell
+from towpath.cli.screen import badge, line, print_lines
+from towpath.kube.cluster import open_cluster
+from towpath.kube.marks import NAMESPACE_HOLD
+from towpath.kube.target import KubeTarget
+from towpath.model.durations import format_duration
+from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.requests import RollbackRequest
+from towpath.model.status import LocalRollback
+from towpath.runtime.retry import retry
+from towpath.runtime.settings.kube import KubeSettings
+
+_POLL_SECONDS = 0.25
+# The agent has the same timeout, and can say more about why it ran out.
+_AGENTS_HEAD_START = timedelta(seconds=5)
+
+
+async def roll_back_locally(
+    asked: RollbackRequest,
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str,
+    timeout: timedelta,
+    output: Format,
+) -> ExitCode:
+    # Only the agent opens stored renders, so no seal key is needed.
+    async with open_cluster(KubeSettings(), seal_key=b"", kubeconfig=kubeconfig, context=context) as cluster:
+        target = cluster.target(asked.app, asked.environment, namespace)
+        request = LocalRequest(
+            id=1 + secrets.randbelow(10**12),
+            app=asked.app,
+            environment=asked.environment,
+            to=await _destination(target, asked, namespace),
+            by=await cluster.user_name(),
+            reason=asked.reason,
+            at=datetime.now(UTC),
+            timeout=timeout,
+        )
+        reason = f"{request.by} is rolling {request.app} back" + (f": {asked.reason}" if asked.reason else "")
+        await cluster.holds.place(namespace, reason, request.as_entry)
+        tell(f"{namespace} is on hold; waiting for the agent to bring back {request.app} {request.to}")
+        rollback = await _ending(target, request)
+    if output is Format.JSON:
+        show_json(rollback.to_json())
+    else:
+        _print(request, rollback, namespace)
+    return ExitCode.DONE if rollback.outcome == "succeeded" else ExitCode.FAILED
+
+
+async def _record(target: KubeTarget) -> TargetRecord:
+    return TargetRecord.model_validate(await target.read_record() or {})
+
+
+async def _destination(target: KubeTarget, asked: RollbackRequest, namespace: str) -> str:
+    record, place = await _record(target), f"{asked.environment} in namespace {namespace}"
+    if record.holds is None:
+        raise PermanentError(f"Towpath has installed nothing of {asked.app} for {place} of this cluster")
+    held, stored = record.holds.version, await target.stored_versions()
+    earlier = record.good[: record.good.index(held)] if held in record.good else record.good
+    # Someone who repeats a rollback that did not end well does not mean to go back two releases.
+    is_unfinished = record.rolled_back_locally is not None and not record.complete
+    wanted = asked.to or (held if is_unfinished else next(reversed(earlier), None))
+    if wanted is None:
+        raise PermanentError(f"no release of {asked.app} succeeded before {held} for {place}")
+    if wanted not in (possible := [version for version in record.good if version in stored]):
+        raise PermanentError(
+            f"{asked.app} {wanted} has not succeeded for {place}, or is no longer stored; "
+            f"these are: {', '.join(reversed(possible)) or 'none'}"
+        )
+    return wanted
+
+
+async def _ending(target: KubeTarget, request: LocalRequest) -> LocalRollback:
+    rollback = None
+    try:
+        async with asyncio.timeout((request.timeout + _AGENTS_HEAD_START).total_seconds()):
+            while rollback is None or rollback.outcome == "applying":
+                await asyncio.sleep(_POLL_SECONDS)
+                rollback = (await retry(lambda: _record(target))).local_rollback(request.id)
+    except TimeoutError:
+        raise TemporaryError(
+            f"the agent has not {'ended' if rollback else 'begun'} it within "
+            f"{format_duration(request.timeout)}; is it running? The request stands until the hold is lifted"
+        ) from None
+    return rollback
+
+
+def _print(request: LocalRequest, rollback: LocalRollback, namespace: str) -> None:
+    headline = f" {request.app} from {rollback.left} back to {rollback.to} in {namespace}"
+    evidence = [text for problem in rollback.problems for text in (str(problem), *problem.details)]
+    advice = [
+        f"next: once the bus is back, towpath rollback {request.app} --env {request.environment} "
+        f"--to {rollback.to}, or release a fix",
+        f"to let rollouts in: kubectl delete configmap {NAMESPACE_HOLD} -n {namespace}",
+    ]
+    advice = advice if rollback.outcome == "succeeded" else advice[1:]
+    print_lines(
+        [line(badge(rollback.outcome), ":", headline), *(line(one, indent=2) for one in evidence + advice)]
+    )
