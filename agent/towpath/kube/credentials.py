@@ -1,6 +1,7 @@
 """Where the API server is and who we are there, kept fresh."""
 
 import asyncio
+import atexit
 import base64
 import os
 import ssl
@@ -11,7 +12,7 @@ from typing import Any
 
 import yaml
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from kubernetes_asyncio.config import ConfigException, kube_config, load_incluster_config
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from towpath.model.errors import InputError, TemporaryError
@@ -83,6 +84,8 @@ class Credentials:
                     raise TemporaryError("the kubeconfig's credential plugin did not finish") from None
                 except (ConfigException, InputError, OSError, ValueError) as error:
                     raise TemporaryError(f"cannot load the cluster's credentials: {_cause(error)}") from None
+                finally:
+                    _remove_key_files()
             return self._current
 
     def rejected(self, login: Login) -> None:
@@ -139,6 +142,12 @@ class Credentials:
             raise InputError(f"{self._files}: {_cause(error)}") from None
         except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
             raise InputError(f"{self._files}: not a kubeconfig") from None
+
+
+def _remove_key_files() -> None:
+    """The library copies a kubeconfig's keys to temporary files until exit, and so for ever after a kill."""
+    kube_config._cleanup_temp_files()
+    atexit.unregister(kube_config._cleanup_temp_files)
 
 
 def _cause(error: Exception) -> str:

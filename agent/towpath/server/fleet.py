@@ -35,7 +35,7 @@ class Fleet:
         self._recent: dict[int, deque[PlacedEntry]] = {}
         self._recent_from: dict[int, int] = {}
         self._moved = asyncio.Event()
-        self._is_stopping = False
+        self.is_stopping = False
         self._asking = asyncio.Lock()
         self._going_back = asyncio.Semaphore(_MOST_GOING_BACK)
         self._questions = 0
@@ -61,7 +61,7 @@ class Fleet:
 
     def dismiss(self) -> None:
         """Sends all who wait for news on to another server, so that this one can stop."""
-        self._is_stopping = True
+        self.is_stopping = True
         self._announce_move()
 
     def place(self, keys: Collection[str] = ()) -> Place:
@@ -86,7 +86,7 @@ class Fleet:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while all(self.follower.ledgers[number].offset <= at for number, at in place.items()):
-                    if self._is_stopping:
+                    if self.is_stopping:
                         raise TemporaryError("the server is stopping")
                     await self._moved.wait()
 

@@ -39,6 +39,8 @@ class Notifier:
             try:
                 await self._work()
             except Exception as error:
+                if self._fleet.is_stopping:
+                    return
                 if isinstance(cause := first_cause(error), TowpathError):
                     log.warning("not sending notifications", cause=str(cause))
                 else:
