@@ -1,10 +1,12 @@
 import asyncio
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from structlog.testing import capture_logs
 
+from tests.coordinator.conftest import document
 from tests.support.waiting import eventually
 from towpath.bus import topics
 from towpath.bus.interface import Message
@@ -13,9 +15,10 @@ from towpath.client import checkpoints
 from towpath.client.following import follow, replay
 from towpath.client.journal import find_entry
 from towpath.client.requesting import send
+from towpath.coordinator import intake
 from towpath.model import facts
 from towpath.model.errors import PermanentError, TemporaryError
-from towpath.model.requests import AbortRequest, FreezeRequest, ImageRequest, ReleaseRequest
+from towpath.model.requests import AbortRequest, ConfigureRequest, FreezeRequest, ImageRequest, ReleaseRequest
 from towpath.model.status import Change
 from towpath.rules import engine
 from towpath.rules.archiving import RECENT_RELEASES
@@ -271,3 +274,26 @@ async def test_a_forged_heartbeat_does_not_hide_the_real_one_before_it(stage):
 
     async with follow(stage.installation) as follower:
         assert follower.world().silence("lab") is None
+
+
+@on_sqlite
+async def test_a_flood_of_requests_is_refused_but_not_a_repeat_or_another_identity(stage, monkeypatch):
+    monkeypatch.setattr(intake, "REQUEST_BURST", 2)
+    monkeypatch.setattr(intake, "_REQUESTS_PER_MINUTE", 0)
+    build = document("Identity", "build", keys=[stage.signer("build").key.public], roles=["release"])
+    assert (await stage.ask(ConfigureRequest(documents=[build]))).accepted
+    await stage.stop()
+    stage.start()
+    flood = [stage.sealed(ReleaseRequest(app="shop", version=version), who="build") for version in "123"]
+
+    for message in (*flood, flood[0]):
+        await stage.bus.publish(message)
+    await stage.release("4")
+
+    assert Counter(one.answer.message for one in await stage.replies()) >= Counter(
+        {
+            "shop 1 was accepted": 2,
+            "refused: build makes more than 0 requests a minute; try again later": 1,
+        }
+    )
+    assert list((await stage.state()).releases) == ["1", "2", "4"]

@@ -1,5 +1,6 @@
 """From a record to the engine: who sent it, whether it belongs here, and what to answer."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,9 @@ from towpath.runtime.allowance import Allowance
 
 # Every promotion repeats its release, so a request that made one must leave room.
 _LARGEST_APP_REQUEST = 100_000
+# For one identity in one partition. The burst has room for the backlog of an outage.
+REQUEST_BURST = 10_000
+_REQUESTS_PER_MINUTE = 1200
 _REFUSALS_ANSWERED_PER_SECOND = 10
 # Requests that change nothing are journaled for auditors, but a build in a loop must not fill the journal.
 IDLE_REQUESTS_JOURNALED = 50
@@ -42,6 +46,8 @@ class Office:
     refusals: Refusals
     create_topics: bool
     checkpoint_every: int
+    is_open: asyncio.Event
+    """Set once every topic is known to keep what is written to it."""
 
 
 class Intake:
@@ -49,6 +55,7 @@ class Intake:
         self._office, self._engine, self._outbox = office, engine, outbox
         self._answers: list[tuple[str, str, Reply]] = []
         self._refusals_answered = Allowance(_REFUSALS_ANSWERED_PER_SECOND, 60 * _REFUSALS_ANSWERED_PER_SECOND)
+        self._requests = Allowance(REQUEST_BURST, _REQUESTS_PER_MINUTE)
         self._idle_journaled = Allowance(IDLE_REQUESTS_JOURNALED, _IDLE_REQUESTS_JOURNALED_PER_MINUTE)
 
     async def take(self, record: Record, world: World) -> str | None:
@@ -110,6 +117,11 @@ class Intake:
         await self._provide_topics(principal, request, world)
         digest = content_hash(record.value)
         repeated = self._engine.ledger.chain(request.key).first_answer(principal.name, event.id) is not None
+        if not repeated and not self._requests.take(principal.name):
+            cause = (
+                f"{principal.name} makes more than {_REQUESTS_PER_MINUTE} requests a minute; try again later"
+            )
+            raise Unacceptable("too-many", cause)
         while True:
             try:
                 answer = self._engine.request(

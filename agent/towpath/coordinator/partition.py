@@ -82,6 +82,7 @@ class _Tenure:
         self._saved_at = self._next_tick = time.monotonic()
 
     async def run(self) -> None:
+        await self._office.is_open.wait()
         await self._load()
         self._consumed = await self._writer.consumed(
             [Partition(topic, self._number) for topic in (topics.REQUESTS, topics.STATUS)]

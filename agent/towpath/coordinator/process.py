@@ -39,9 +39,14 @@ async def run_coordinator(
     """Runs until cancelled. It waits for a bus that is not there yet, but not for one that refuses it."""
     if not settings.coordinator.admins:
         raise InputError("the settings have no `coordinator.admins`, so nobody could configure anything")
-    is_member = asyncio.Event()
+    is_member, is_open = asyncio.Event(), asyncio.Event()
     if readiness:
-        readiness.require({"bus": lambda: bus.ends([Partition(topics.REQUESTS)]), "group": is_member.wait})
+        readiness.require(
+            {
+                "bus": lambda: bus.ends([Partition(topics.REQUESTS)]),
+                "group": lambda: asyncio.gather(is_member.wait(), is_open.wait()),
+            }
+        )
     await _patiently(lambda: provide_topics(settings, bus))
     installation = await _patiently(lambda: find_installation(settings, bus))
     office = Office(
@@ -51,24 +56,25 @@ async def run_coordinator(
         refusals=Refusals(),
         create_topics=settings.bus.create_topics,
         checkpoint_every=settings.coordinator.checkpoint_every,
+        is_open=is_open,
     )
     await wait_for_import(office.installation)
     surroundings = Surroundings(office.installation, office.refusals)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(surroundings.run())
+        # Before reading: a transaction that a killed coordinator left open hides the journal until it is fenced.
+        serving = tasks.create_task(_keep_serving(office, surroundings, is_member))
         await _patiently(surroundings.caught_up)
         wanted = [topics.promotions_topic(name) for name in surroundings.world().configuration.clusters]
         if wanted:
             await _patiently(lambda: topics.ensure_topics(bus, wanted, create=office.create_topics))
+        is_open.set()
         tasks.create_task(_beat(office))
         with (
             exporting(lambda: installation_samples(installation.partitions, surroundings.world())),
             exporting(lambda: refusal_samples(office.refusals.counts)),
         ):
-            await retry(
-                lambda: _serve(office, surroundings, is_member),
-                on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
-            )
+            await serving
 
 
 async def provide_topics(settings: Settings, bus: Bus) -> None:
@@ -79,6 +85,13 @@ async def provide_topics(settings: Settings, bus: Bus) -> None:
 async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     log = structlog.get_logger()
     return await retry(attempt, on_error=lambda error: log.warning("waiting for the bus", cause=str(error)))
+
+
+async def _keep_serving(office: Office, surroundings: Surroundings, is_member: asyncio.Event) -> None:
+    await retry(
+        lambda: _serve(office, surroundings, is_member),
+        on_error=lambda error: structlog.get_logger().warning("left the group", cause=str(error)),
+    )
 
 
 async def _serve(office: Office, surroundings: Surroundings, is_member: asyncio.Event) -> None:
