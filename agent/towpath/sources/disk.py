@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -16,7 +16,9 @@ from towpath.runtime.locks import POLL_SECONDS, try_lock
 async def in_use(folder: Path) -> AsyncIterator[None]:
     """Creates the folder, marks it as recently used, and keeps `trim` away from it."""
     while True:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # `exist_ok` would raise if it is removed just after it was found to exist.
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True, mode=0o700)
         with _held(folder, fcntl.LOCK_SH) as held:
             if held:
                 os.utime(folder)
@@ -30,7 +32,7 @@ async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
     """A private folder that goes at the end. Those that a killed process left go at the next start."""
     parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     await asyncio.to_thread(_remove_abandoned, parent)
-    folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
+    folder = parent.resolve() / secrets.token_hex(8)
     try:
         async with in_use(folder):
             yield folder
@@ -38,7 +40,7 @@ async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
         await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
 
 
-def trim(parent: Path, megabytes: int) -> None:
+def trim(parent: Path, megabytes: float) -> None:
     """Removes the folders used longest ago until the rest fit, but none that is in use."""
     entries = []
     for folder in parent.iterdir():
