@@ -44,17 +44,12 @@ class TellingAgent(Agent):
 
 class Journal(Fleet):
     def __init__(self, script=""):
-        super().__init__()
+        super().__init__(TellingAgent)
         self.signer = Signer(PrivateKey(), "towpath", "towpath/coordinator")
         self.twist = lambda report: report
         self.messages, self.events, self.heads = [], [], {}
         self.listeners.append(self._sign)
         self.play(script)
-
-    def agent(self, cluster):
-        if cluster not in self.agents:
-            self.agents[cluster] = TellingAgent(cluster, self)
-        return self.agents[cluster]
 
     def play(self, script):
         for command in re.findall(r"(?m)^\S.*(?:\n .*)*", script):

@@ -3,11 +3,6 @@
 import pytest
 
 from tests.audit.journals import Journal
-from tests.rules.fleet import through_json
-from towpath.model.rollout import Signature
-from towpath.rules.engine import Engine
-from towpath.rules.ledger import Ledger
-from towpath.rules.restoring import Restoring
 from towpath.views.status import view_status
 
 PIPELINE = """
@@ -28,18 +23,9 @@ def restored(before="", lost="", afterwards="wait 1h"):
     journal = Journal(PIPELINE + before)
     kept, heads = len(journal.journal), dict(journal.heads)
     journal.play(f"{lost}\nwait 1s")
-    del journal.journal[kept:], journal.events[kept:], journal.messages[kept:]
-    journal.engine, journal.heads, journal.acts, journal.unread = Engine(Ledger()), heads, [], []
-    restoring = Restoring(journal.engine)
-    for key, fact, at, *_ in journal.journal:
-        restoring.replay(key, through_json(fact), at)
-    for agent in journal.agents.values():
-        agent.topic, agent.boot = [], -1
-        if agent.is_up:
-            agent.start()
-    restoring.finish(journal.journal[-1].at, Signature(by="_coordinator", at=journal.now))
-    journal._commit()
-    journal.restart()
+    del journal.events[kept:], journal.messages[kept:]
+    journal.heads = heads
+    journal.restore(kept)
     return journal.play(afterwards)
 
 

@@ -1,4 +1,4 @@
-"""A stand-in for one cluster and its agent. Whether an order begins is decided by the real agent's table."""
+"""A cluster as the fleet sees it, and the stand-in agent that scenarios put into it."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,8 +9,8 @@ from towpath.model.promotion import Promotion
 from towpath.model.status import Change, Heartbeat, Holding, Problem, Report, Status
 
 HEARTBEAT = timedelta(seconds=10)
-_CHANGE = Change(step="deploy", api_version="apps/v1", kind="Deployment", name="web", effect="changed")
-_CRASH = Problem(subject="Deployment/web", message="its pods crash")
+CHANGE = Change(step="deploy", api_version="apps/v1", kind="Deployment", name="web", effect="changed")
+CRASH = Problem(subject="Deployment/web", message="its pods crash")
 
 
 @dataclass
@@ -32,9 +32,13 @@ class Act:
     what: str
     order: Promotion
     pins: dict
+    is_informed: bool = True
+    """Its agent had read every order and withdrawal that was sent."""
 
 
-class Agent:
+class Cluster:
+    """A subclass has an agent, which moves on in `work` and says there whether it did anything."""
+
     def __init__(self, name, fleet):
         self.name, self._fleet = name, fleet
         self.topic = []
@@ -53,9 +57,12 @@ class Agent:
     def now(self):
         return self._fleet.time + self.skew
 
+    @property
+    def is_heard(self):
+        return self.is_up
+
     def start(self):
         self.is_up, self.boot = True, self.boot + 1
-        self._lanes, self._position, self._counter = {}, 0, 0
 
     def stop(self):
         self.is_up = False
@@ -75,8 +82,16 @@ class Agent:
             holds=holds,
         )
 
+
+class Agent(Cluster):
+    """It reports at once and only what matters to the rules, so that transcripts stay short."""
+
+    def start(self):
+        super().start()
+        self._lanes, self._position, self._counter = {}, 0, 0
+
     def work(self):
-        """Reads its topic to the end and takes each order one move on. Says whether it reported anything."""
+        """Reads its topic to the end and takes each order one move on."""
         if not self.is_up or self.trouble:
             return False
         for key, order in self.topic[self._position :]:
@@ -154,7 +169,7 @@ class Agent:
         elif fault == {"target": "hangs"}.get(order.stage, f"hangs-{order.stage}"):
             return None
         elif order.stage == "target":
-            problems = [_CRASH] if fault == "crashes" else []
+            problems = [CRASH] if fault == "crashes" else []
         else:
             problems = [Problem(subject="Job/once", message="it failed")] * (fault == f"fails-{order.stage}")
         phase = "failed" if problems else "succeeded"
@@ -170,7 +185,7 @@ class Agent:
         if record is None or record.holds is None:
             return lane.end
         is_sick = lane.address in self.sick
-        problems = lane.end.problems or [_CRASH] * is_sick
+        problems = lane.end.problems or [CRASH] * is_sick
         seen = {"holds": record.holds, "healthy": record.complete and not is_sick, "problems": problems}
         return lane.end.model_copy(update=seen)
 
@@ -186,6 +201,6 @@ class Agent:
             boot=self.boot,
             counter=self._counter,
             report=report,
-            changes=[_CHANGE] if report.phase in ("prepared", "succeeded") else [],
+            changes=[CHANGE] if report.phase in ("prepared", "succeeded") else [],
         )
         self._fleet.send(status, self.now)

@@ -4,6 +4,7 @@
 """
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -11,16 +12,20 @@ from tests.rules.agents import HEARTBEAT, Agent
 from tests.rules.outside import Outside
 from towpath.model.event import Event
 from towpath.model.facts import ReleaseArchived
+from towpath.model.requests import SYSTEM
+from towpath.model.rollout import Signature
 from towpath.rules.access import principal_of
 from towpath.rules.decide import is_restless
 from towpath.rules.engine import Engine
 from towpath.rules.ledger import Ledger
 from towpath.rules.requests.case import NeedsRecall
+from towpath.rules.restoring import Restoring
 from towpath.rules.world import Sighting, World
 
 MONDAY_NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 ADMIN = "admin"
 VALIDITY = timedelta(minutes=5)
+_ENVELOPE = Event.model_construct(source="test", installation="test")
 
 
 def key_of(name):
@@ -32,7 +37,8 @@ def through_json(model):
 
 
 class Fleet:
-    def __init__(self):
+    def __init__(self, new_agent=Agent):
+        self._new_agent = new_agent
         self.time = MONDAY_NOON
         """The true time. The coordinator's clock and each agent's may be off."""
         self.skew = timedelta()
@@ -49,7 +55,10 @@ class Fleet:
         self.listeners = []
         """Each is called with every journal entry, and every `Act` in a cluster."""
         self._sightings = {}
-        self._beating = set()
+        self._beating = {}
+        self._news = Counter()
+        """How many journal entries each key has had, and under None how many sightings there were."""
+        self._decided_on = {}
         self._listening_since = None
         self._ids = itertools.count(1)
 
@@ -65,16 +74,18 @@ class Fleet:
     def now(self):
         return self.time + self.skew
 
-    def world(self):
-        versions = {
+    def _versions(self):
+        return {
             app: {name: one.current.version for name, one in state.environments.items() if one.current}
             for app, state in self.ledger.apps.items()
         }
+
+    def world(self):
         return World(
             now=self.now,
             configuration=self.configuration,
             sightings=self._sightings,
-            versions=versions,
+            versions=self._versions(),
             admins=[ADMIN],
             listening_since=self._listening_since,
             journal_offset=len(self.journal),
@@ -82,7 +93,7 @@ class Fleet:
 
     def agent(self, cluster):
         if cluster not in self.agents:
-            self.agents[cluster] = Agent(cluster, self)
+            self.agents[cluster] = self._new_agent(cluster, self)
         return self.agents[cluster]
 
     def ask(self, request, by=ADMIN, validity=VALIDITY):
@@ -116,22 +127,33 @@ class Fleet:
 
     def _hear(self, agent):
         last = self._sightings.get(agent.name)
-        if not agent.is_up or agent.name not in self.configuration.clusters:
-            self._beating.discard(agent.name)
+        if not agent.is_heard or agent.name not in self.configuration.clusters:
+            self._beating.pop(agent.name, None)
+            return
+        beat = (agent.boot, agent.trouble, agent.hold, agent.now, self.now)
+        if self._beating.get(agent.name) == beat:
             return
         if agent.name in self._beating:
             # A long tick stands for all the heartbeats that were sent meanwhile.
             last = replace(last, heard=self.now)
-        self._beating.add(agent.name)
+        self._beating[agent.name] = beat
+        self._news[None] += 1
         self._sightings[agent.name] = Sighting(agent.heartbeat(), agent.now, self.now).after(last)
 
     def decide(self):
         """Again if a current version has changed, since other apps may depend on it."""
         versions = None
-        while versions != (versions := self.world().versions):
+        while versions != (versions := self._versions()):
             for app in self.ledger.apps:
-                self.engine.advance(app, self.world())
-                self._commit()
+                # The rules are pure, so asking twice about the same things only takes time.
+                if self._decided_on.get(app) != self._inputs(app, versions):
+                    self.engine.advance(app, self.world())
+                    self._commit()
+                    self._decided_on[app] = self._inputs(app, versions)
+
+    def _inputs(self, app, versions):
+        news, others = self._news, [one for name, one in versions.items() if name != app]
+        return news[app], news[SYSTEM], news[None], self.now, self._listening_since, self.engine, others
 
     def listen(self):
         """As in the coordinator, the rules see new heartbeats before a backlog of statuses is read."""
@@ -174,6 +196,21 @@ class Fleet:
         """From a checkpoint."""
         self.engine, self.is_up, self._listening_since = Engine(through_json(self.ledger)), True, self.now
 
+    def restore(self, entries):
+        """Loses the bus, and imports an export of the journal's first so many entries."""
+        del self.journal[entries:]
+        self.engine, self.acts, self.unread = Engine(Ledger()), [], []
+        restoring = Restoring(self.engine)
+        for key, fact, at, *_ in self.journal:
+            restoring.replay(key, through_json(fact), at)
+        for agent in self.agents.values():
+            agent.topic, agent.boot = [], -1
+            if agent.is_up:
+                agent.start()
+        restoring.finish(self.journal[-1].at, Signature(by="_coordinator", at=self.now))
+        self._commit()
+        self.restart()
+
     def jump(self, skew):
         self.skew = skew
         self._listening_since = self.now
@@ -191,6 +228,7 @@ class Fleet:
         self.engine.entries, self.engine.dispatches = [], []
         for entry in entries:
             self.journal.append(entry)
+            self._news[entry.key] += 1
             self._tell(entry)
         for cluster, key, promotion in dispatches:
             self.agents[cluster].topic.append((key, promotion))
@@ -207,12 +245,6 @@ class Fleet:
 
     def _event(self, data, time, **fields):
         identifier = str(next(self._ids))
-        return Event.model_construct(
-            id=identifier,
-            source="test",
-            type=data.event_type,
-            time=time,
-            installation="test",
-            data=data,
-            **fields,
+        return _ENVELOPE.model_copy(
+            update={"id": identifier, "type": data.event_type, "time": time, "data": data, **fields}
         )

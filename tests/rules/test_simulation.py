@@ -7,8 +7,11 @@ import os
 
 import pytest
 
+from tests.rules.simulation import site
 from tests.rules.simulation.history import History
 from tests.rules.simulation.model import BrokenPromise
+from towpath.agent import execution
+from towpath.model import state
 from towpath.rules import batches, lagging, orders, preparing, running, world
 from towpath.rules.gates import table
 from towpath.rules.gates.freeze import frozen
@@ -35,6 +38,10 @@ def _none_of_them(*_, **__):
     return []
 
 
+async def _no_changes(*_, **__):
+    return []
+
+
 def _yes(*_, **__):
     return True
 
@@ -54,6 +61,10 @@ SABOTAGE = [
     ("freeze", running._Run._withdraw_unbegun, _none_of_them, 102),
     ("window", table.window, _nothing, 6),
     ("dependsOn", table.depends_on, _nothing, 2),
+    ("recovery", table.recovery, _nothing, 0),
+    ("a local rollback sticks", state.TargetState.rolled_back_locally.fget, _nothing, 0),
+    ("no object is orphaned", site.MemorySite._prune, _no_changes, 0),
+    ("nothing begins|freeze", execution.Execution.withdraw, _nothing, 0),
     ("pause", running._Run._unproven, _none_of_them, 0),
     ("no false green|a wave waits|the steps before", batches.Standing.is_done, _yes, 0),
     ("nothing begins|no order is left", orders._withdrawals, _none_of_them, 0),

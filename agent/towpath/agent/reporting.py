@@ -1,5 +1,6 @@
 """The one door through which news of an order leaves the process, for the bus and the log alike."""
 
+import operator
 import traceback
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -40,16 +41,20 @@ class Censor:
         return Failure([Problem(message=message)])
 
     def scrub(self, model: M) -> M:
-        return model.model_copy(update={name: self._scrub(name, value) for name, value in model})
+        scrubbed = {name: self._scrub(name, value) for name, value in vars(model).items() if value}
+        changed = {name: value for name, value in scrubbed.items() if value is not getattr(model, name)}
+        return model.model_copy(update=changed) if changed else model
 
     def _scrub(self, name: str, value: Any) -> Any:
-        if isinstance(value, Model):
-            return self.scrub(value)
         if isinstance(value, list):
-            return [self._scrub(name, item) for item in value]
-        if name not in _PROSE or not value:
+            items = [self._scrub(name, item) for item in value]
+            return value if all(map(operator.is_, items, value)) else items
+        if not isinstance(value, str):
+            return self.scrub(value) if isinstance(value, Model) else value
+        if name not in _PROSE:
             return value
-        text = self._redactor.scrub(value).encode(errors="replace").decode()
+        text = self._redactor.scrub(value)
+        text = text if text.isascii() else text.encode(errors="replace").decode()
         return text if name == "diff" or len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
 
 

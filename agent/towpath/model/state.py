@@ -166,7 +166,7 @@ class AppState(Mutable):
         return [
             rollout
             for rollout in self.rollouts.values()
-            if rollout.is_open and environment in (None, rollout.environment)
+            if rollout.ended is None and (environment is None or environment == rollout.environment)
         ]
 
     def rollout_of(self, version: str, environment: str) -> Rollout | None:

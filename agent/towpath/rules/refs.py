@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 ANY_REF = "*"
 
@@ -18,4 +19,9 @@ def short_ref(ref: str) -> str:
 
 
 def ref_matches(ref: str | None, patterns: Iterable[str]) -> bool:
-    return ref is not None and any(one == ANY_REF or fnmatchcase(ref, full_ref(one)) for one in patterns)
+    return ref is not None and _matches(ref, *patterns)
+
+
+@lru_cache(maxsize=4096)
+def _matches(ref: str, *patterns: str) -> bool:
+    return any(one == ANY_REF or fnmatchcase(ref, full_ref(one)) for one in patterns)

@@ -3,6 +3,7 @@
 from tests.rules.fleet import through_json
 from tests.rules.simulation.model import promise
 from tests.rules.simulation.plans import APP
+from tests.rules.simulation.site import objects_of
 from towpath.rules.ledger import Ledger
 
 
@@ -28,10 +29,31 @@ def check_settled(fleet, model):
 def check_all_hold(fleet, model, name, version, among=None):
     planned = model.plans[name].clusters
     for cluster in planned if among is None else sorted(among & set(planned)):
-        record = fleet.agents[cluster].records.get((APP, name, name, "target"))
-        is_there = record and record.complete and record.holds.version == version
+        order = fleet.agents[cluster].whole(name)
+        is_there = order and order.release.version == version
         is_invalid = fleet.outside.faults.get((version, cluster)) == "invalid"
-        promise(is_there or is_invalid, f"{cluster}/{name} ends on the current release, {version}")
+        is_kept = model.is_reverted(cluster, name)
+        promise(is_there or is_invalid or is_kept, f"{cluster}/{name} ends on the current release, {version}")
+        if is_there:
+            objects = fleet.agents[cluster].objects[APP, name, name, "target"]
+            promise(objects == objects_of(order), "no object is orphaned")
+
+
+def what_is_held(fleet):
+    """The order that last touched each target, by environment and cluster."""
+    return {
+        (address[1], name): installed.order.id
+        for name, agent in fleet.agents.items()
+        for address, installed in agent.installed.items()
+        if (address[0], address[3]) == (APP, "target")
+    }
+
+
+def check_diverged_stay(fleet, in_export, in_truth):
+    planned = {(name, cluster) for name, plan in fleet.model.plans.items() for cluster in plan.clusters}
+    diverged = {place[0] for place in planned & in_export.keys() if in_export[place] != in_truth.get(place)}
+    moved = {act.order.environment for act in fleet.acts if act.order.release.app == APP}
+    promise(not diverged & moved, "recovery: nothing starts by itself where a target has diverged")
 
 
 def check_replay(fleet):

@@ -1,15 +1,24 @@
 """One seeded history: random people and faults, and then calm, in which everything must settle."""
 
+import random as jitter
 from datetime import timedelta
+from functools import partial
 from random import Random
 from unittest import mock
 
 from tests.rules.commands import configure, document, perform
+from tests.rules.fleet import Fleet
 from tests.rules.simulation import plans
-from tests.rules.simulation.ending import check_all_hold, check_replay, check_settled
+from tests.rules.simulation.cluster import SimulatedCluster, silent_agents
+from tests.rules.simulation.ending import (
+    check_all_hold,
+    check_diverged_stay,
+    check_replay,
+    check_settled,
+    what_is_held,
+)
 from tests.rules.simulation.model import Model, promise
 from tests.rules.simulation.plans import APP, APPROVERS, CLUSTERS, NEEDED_APP
-from tests.rules.simulation.watching import WatchedFleet
 from tests.rules.transcript import entry_lines
 
 STEPS = 40
@@ -25,13 +34,15 @@ _FAULTS = (
     "fails-before",
     "fails-after",
 )
+_HOLD_UPS = (("stops", "starts"), ("is-held", "is-released"), ("loses-its-cluster", "finds-its-cluster"))
 _TICK = timedelta(minutes=1)
 
 
 class History:
     def __init__(self, seed):
         self._random = random = Random(seed)
-        self._fleet = fleet = WatchedFleet()
+        jitter.seed(seed)
+        self._fleet = fleet = Fleet(partial(SimulatedCluster, random))
         fleet.model = self._model = Model(fleet, plans.random_plans(random))
         fleet.listeners += [self._narrate, self._model.notice]
         self.log = [str(plan) for plan in self._model.plans.values()]
@@ -44,11 +55,14 @@ class History:
             self._promote: 3,
             self._approve: 3,
             self._stop_it: 1,
+            self._overtake_an_order: 1,
             self._roll_back: 2,
             self._freeze: 2,
             self._reconfigure: 1.5,
             self._change_a_cluster: 1,
             self._trouble_an_agent: 4,
+            self._trouble_a_connection: 1.5,
+            self._roll_back_locally: 0.7,
             self._trouble_the_coordinator: 1,
             self._trouble_an_app: 3,
             self._jump: 1,
@@ -59,8 +73,12 @@ class History:
 
     def run(self):
         # So few that releases are archived and recalled all the time.
-        with mock.patch("towpath.rules.archiving.RECENT_RELEASES", self._pick(1, 3, 20)):
-            self._run()
+        with mock.patch("towpath.rules.archiving.RECENT_RELEASES", self._pick(1, 3, 20)), silent_agents():
+            try:
+                self._run()
+            finally:
+                for agent in self._fleet.agents.values():
+                    agent.stop()
 
     def _run(self):
         fleet, random = self._fleet, self._random
@@ -83,6 +101,27 @@ class History:
         check_settled(fleet, self._model)
         self._deliver_a_good_release()
         check_replay(fleet)
+        if random.random() < 0.15:
+            self._lose_the_bus()
+
+    def _lose_the_bus(self):
+        """An export goes stale and is imported. Nobody asks for anything then, but for one more release."""
+        fleet, exported = self._fleet, len(self._fleet.journal)
+        in_export = what_is_held(fleet)
+        for move in self._random.choices((self._release, self._roll_back, self._promote, self._approve), k=4):
+            move()
+            fleet.settle()
+        self._calm_down()
+        # The model follows one journal, and this is another.
+        fleet.listeners.remove(self._model.notice)
+        self.log.append(f"> journal import, of the first {exported} entries")
+        in_truth = what_is_held(fleet)
+        fleet.restore(exported)
+        self._pass(20 * _TICK, tick=10 * _TICK)
+        promise(what_is_held(fleet) == in_truth, "recovery: an import changes no target")
+        self._ask(f"release {APP} 99 --origin-ref main --annotation ticket=1")
+        self._pass(20 * _TICK, tick=10 * _TICK)
+        check_diverged_stay(fleet, in_export, in_truth)
 
     def _do(self, command):
         fleet = self._fleet
@@ -108,8 +147,10 @@ class History:
         self._fleet.listen()
         for _ in range(random.randrange(5)):
             for agent in fleet.agents.values():
-                if random.random() < 0.8:
+                if (luck := random.random()) < 0.7:
                     agent.work()
+                elif luck < 0.85 and agent.work(most=random.randrange(1, 30)) and luck < 0.75:
+                    self._do(f"agent {agent.name} starts")
             random.shuffle(fleet.unread)
             if fleet.is_up and fleet.unread:
                 while fleet.unread and random.random() < 0.9:
@@ -161,6 +202,30 @@ class History:
     def _stop_it(self):
         self._ask(f"{self._pick('abort', 'as ann reject')} {self._visit()}")
 
+    def _overtake_an_order(self):
+        """It has been sent, and its rollout is stopped while its agent is held up."""
+        fleet = self._fleet
+        self._release()
+        for agent in fleet.agents.values():
+            agent.work()
+        sent = {name: len(agent.topic) for name, agent in fleet.agents.items()}
+        while fleet.is_up and fleet.unread:
+            fleet.take_status(fleet.unread.pop(0))
+        fleet.listen()
+        for name, agent in fleet.agents.items():
+            if applies := [one for _, one in agent.topic[sent[name] :] if one and one.action == "apply"]:
+                trouble, cure = self._pick(*_HOLD_UPS)
+                self._do(f"agent {name} {trouble}")
+                agent.work()
+                place = f"--env {applies[0].environment}"
+                self._ask(
+                    self._pick(f"freeze {APP} {place}", f"abort {APP} {applies[0].release.version} {place}")
+                )
+                agent.work()
+                self._do(f"agent {name} {cure}")
+                agent.end_backoffs()
+                return
+
     def _roll_back(self):
         flags = (f"--to {self._pick(*self._versions or ['1'])}", f"--cluster {self._pick(*CLUSTERS)}")
         verb = self._pick(*["rollback"] * 6, "remove")
@@ -210,6 +275,22 @@ class History:
             *cures or ("stops", "stops", "starts", "is-rebuilt", "is-held", "loses-its-cluster")
         )
         self._do(f"agent {agent.name} {event}")
+        agent.end_backoffs()
+
+    def _trouble_a_connection(self):
+        agents = self._fleet.agents
+        troubled = [one for one in agents.values() if one.is_cut_off or one.is_flaky]
+        agent = self._pick(*troubled, agents[self._pick(*CLUSTERS)])
+        state = "works" if agent in troubled else self._pick("is cut", "loses messages")
+        self.log.append(f"> the connection of {agent.name} {state}")
+        agent.is_cut_off, agent.is_flaky = state == "is cut", state == "loses messages"
+        agent.end_backoffs()
+
+    def _roll_back_locally(self):
+        plan, to = self._pick(*self._model.plans.values()), self._pick(*self._versions[:3] or ["1"])
+        cluster = self._pick(*plan.clusters)
+        self.log.append(f"> rollback {APP} --env {plan.name} --local --context {cluster} --to {to}")
+        self._fleet.agents[cluster].ask_for_rollback(plan.name, to)
 
     def _trouble_the_coordinator(self):
         self._do(f"coordinator {self._pick('starts', 'stops')}")
@@ -271,6 +352,8 @@ class History:
             fleet.outside.faults[key] = fault if fault == "invalid" else None
         for agent in fleet.agents.values():
             agent.sick, agent.hold, agent.trouble = set(), None, ""
+            agent.is_cut_off = agent.is_flaky = False
+            agent.end_backoffs()
             if not agent.is_up:
                 agent.start()
         for cluster in sorted(self._model.inactive):

@@ -12,6 +12,7 @@ from datetime import timedelta
 from tests.rules.agents import Act
 from tests.rules.simulation.plans import APP, PAUSE, SOAK, WINDOW_MINUTES, Plan
 from towpath.model import facts, requests
+from towpath.model.status import rollback_behind
 
 LAG = timedelta(seconds=15)
 """The longest that a status is under way while the coordinator is up."""
@@ -57,6 +58,7 @@ class Model:
         self._passed, self._tried, self._ran = set(), set(), set()
         self._newest, self._barrier, self._rolled_back = defaultdict(int), defaultdict(int), set()
         self._opened, self._runs, self._run_of, self._pins = {}, {}, {}, {}
+        self._known_undone = {}
         self._healthy_since, self._soaked = {}, defaultdict(timedelta)
 
     def accepted(self, by, request):
@@ -81,15 +83,22 @@ class Model:
     def look(self, agent):
         """Call it when the agent looks at its cluster, and as time passes while it can."""
         for name in self.plans:
-            record = agent.records.get(address := (APP, name, name, "target"))
-            if record and record.complete and address not in agent.sick:
-                holds, since = self._healthy_since.get((agent.name, name), (None, None))
-                since = since if holds == record.holds else self._fleet.time
-                self._healthy_since[agent.name, name] = (record.holds, since)
-                key = (record.holds.version, name, agent.name)
+            if (order := agent.whole(name)) and agent.is_healthy((APP, name, name, "target")):
+                known, since = self._healthy_since.get((agent.name, name), (None, None))
+                since = since if known == order.id else self._fleet.time
+                self._healthy_since[agent.name, name] = (order.id, since)
+                key = (order.release.version, name, agent.name)
                 self._soaked[key] = max(self._soaked[key], self._fleet.time - since)
             else:
                 self._healthy_since.pop((agent.name, name), None)
+
+    def is_reverted(self, cluster, name):
+        """The last change there was a local rollback."""
+        record = self._fleet.agents[cluster].records.get((APP, name, name, "target"))
+        return bool(record and record.holds and record.local_rollbacks) and any(
+            one.outcome != "refused" and one.sequence == record.holds.sequence
+            for one in record.local_rollbacks
+        )
 
     def active(self, plan):
         return set(plan.clusters) - self.inactive
@@ -98,7 +107,10 @@ class Model:
         if isinstance(event, Act):
             if event.order.release.app == APP:
                 self._witness(event)
-        elif isinstance(fact := event.fact, facts.RolloutFact) and event.key == APP:
+        elif isinstance(fact := event.fact, facts.TargetReported) and event.key == APP:
+            if undone := rollback_behind(fact.report.holds, fact.report.local_rollbacks or []):
+                self._known_undone.setdefault((fact.target, undone.id), undone.left)
+        elif isinstance(fact, facts.RolloutFact) and event.key == APP:
             match fact:
                 case facts.RolloutOpened():
                     self._opened[fact.rollout] = fact
@@ -126,7 +138,15 @@ class Model:
             self._newest[plan.name] = max(self._newest[plan.name], int(run.version))
         if run.kind == "catch-up":
             promise(run.version == self.current.get(plan.name), "a catch-up brings the current release")
+            targets = {
+                f"{cluster}/{plan.name}" for cluster in clusters if self.is_reverted(cluster, plan.name)
+            }
+            undone = [left for (target, _), left in self._known_undone.items() if target in targets]
+            promise(run.version not in undone, "a local rollback sticks")
         else:
+            self._known_undone |= {
+                key: None for key in self._known_undone if key[0].endswith(f"/{plan.name}")
+            }
             if run.kind == "rollback":
                 self._roll_back(run)
             run.owed = self._owed_after(run)
@@ -195,7 +215,7 @@ class Model:
         promise(not plan.window or self._overridden(run) or fleet.time.minute < WINDOW_MINUTES, "window")
         promise(not plan.depends or self.needed_version.get(plan.name, "0") >= "2", "dependsOn")
         for agent in map(fleet.agents.get, run.clusters):
-            is_heard = agent.is_up and not (agent.trouble or agent.skew)
+            is_heard = agent.is_heard and not (agent.trouble or agent.skew)
             is_invalid = fleet.outside.faults.get((run.version, agent.name)) == "invalid"
             promise(not (is_heard and is_invalid), "what a dry run reveals stops the rollout")
 
@@ -240,20 +260,27 @@ class Model:
 
     def _witness(self, act):
         order, cluster = act.order, act.order.target.cluster
+        if act.what == "reverted":
+            promise(
+                (order.release.version, order.environment, cluster) in self._ran,
+                "only what succeeded comes back",
+            )
+            return
         run = self._run_of[order.sequence]
         if act.what == "succeeded":
             run.succeeded[order.stage].setdefault(cluster, self._fleet.time)
             self._ran.add((order.release.version, run.plan.name, cluster))
         if act.what != "began":
             return
-        promise(not run.has_ended, "nothing begins for a rollout that has ended")
-        promise(cluster not in self.inactive, "nothing begins in a suspended or deleted cluster")
+        promise(self._fleet.agents[cluster].now < order.deadline + LAG, "nothing begins after its deadline")
+        if act.is_informed:
+            promise(not run.has_ended, "nothing begins for a rollout that has ended")
+            promise(cluster not in self.inactive, "nothing begins in a suspended or deleted cluster")
+            promise(run.kind not in ("release", "catch-up") or not self._is_frozen(run), "freeze")
         promise(
             self._pins.setdefault(order.release.version, act.pins) == act.pins if act.pins else True,
             "same bits",
         )
-        if run.kind in ("release", "catch-up"):
-            promise(not self._is_frozen(run), "freeze")
         if order.rollback:
             there = (order.release.version, run.plan.name)
             promise(there in self._passed or (*there, cluster) in self._ran, "only what succeeded comes back")

@@ -1,0 +1,198 @@
+"""A target in a cluster that is a few dictionaries. It stands where `ClusterSite` does."""
+
+from functools import partial
+from typing import NamedTuple
+
+from tests.rules.agents import CHANGE, CRASH, Act
+from towpath.agent.records import Installation, TargetRecord, rank
+from towpath.agent.site import Failure, Observation, Outcome, Site, Task, Work
+from towpath.model.errors import TemporaryError
+from towpath.model.promotion import Promotion
+from towpath.model.redaction import Redactor
+from towpath.model.status import Problem
+
+
+class Installed(NamedTuple):
+    """What really runs at a target, whatever its record says."""
+
+    order: Promotion
+    is_ready: bool = False
+    steps_run: frozenset = frozenset()
+
+    @property
+    def is_whole(self):
+        return self.is_ready and self.steps_run >= set(_step_names(self.order))
+
+
+def _step_names(order):
+    if order.action == "remove":
+        return ["remove"]
+    if order.rollback:
+        return ["deploy"]
+    steps = {"before": order.recipe.before, "target": order.recipe.steps, "after": order.recipe.after}
+    return [step.title for step in steps[order.stage]]
+
+
+def objects_of(order):
+    """Each release has a generated ConfigMap, so each leaves something to prune."""
+    if order.stage != "target":
+        return {f"Job/{order.id}"}
+    return {"Deployment/web", f"ConfigMap/settings-{order.release.version}"}
+
+
+class MemorySite(Site):
+    def __init__(self, cluster, process, address):
+        self.redactor = Redactor()
+        self._cluster, self._process, self._address = cluster, process, address
+        self._order, self._pins = None, {}
+
+    async def recall(self):
+        await self._process.ask_cluster()
+        cluster = self._cluster
+        has_remains = self._address.stage == "target" and self._stage("before") in cluster.records
+        return cluster.records.get(self._address) or (TargetRecord() if has_remains else None)
+
+    async def remember(self, record):
+        read = self._process.read_up_to
+        await self._process.ask_cluster()
+        is_informed = read == len(self._cluster.topic)
+        before, attempt = self._cluster.records.get(self._address), record.attempt
+        self._cluster.records[self._address] = record
+        if attempt.phase == "applying" and not (
+            before and before.attempt and rank(before.attempt) == rank(attempt)
+        ):
+            self._cluster.witness(Act("began", self._order, self._pins, is_informed))
+        await self._process.hear_reply()
+
+    async def forget(self):
+        await self._process.ask_cluster()
+        self._cluster.records.pop(self._address, None)
+        await self._process.hear_reply()
+
+    async def hold(self):
+        await self._process.ask_cluster()
+        return self._cluster.hold
+
+    async def hold_released(self):
+        await self._process.until(lambda: not self._cluster.hold)
+
+    async def prepare(self, order):
+        await self._process.ask_cluster()
+        if self._fault(order) == "slow":
+            await self._process.until(lambda: self._fault(order) != "slow")
+        if self._fault(order) == "retries":
+            raise TemporaryError("the registry is down")
+        if self._fault(order) == "invalid":
+            raise Failure([Problem(subject="Deployment/web", message="the dry run was refused")])
+        preparation = self._cluster.outside.prepare(order).preparation
+        self._cluster.disk[self._address.namespace, order.release.version, preparation.render] = preparation
+        await self._process.hear_reply()
+        return preparation, [CHANGE]
+
+    async def load(self, order):
+        self._order = order
+        if order.action == "remove":
+            return Work([Task("remove", "all is gone", self._remove)], self._clear_stages)
+        preparation = await self._find(order)
+        self._pins = preparation.pins
+        installation = Installation(version=order.release.version, preparation=preparation)
+        tasks = [Task(name, "it ends", partial(self._run, name, preparation)) for name in _step_names(order)]
+        return Work(tasks, self._prune, installation if order.stage == "target" else None)
+
+    async def load_stored(self, order):
+        await self._process.ask_cluster()
+        return (
+            await self.load(order) if (self._address, order.release.version) in self._cluster.shelf else None
+        )
+
+    async def observe(self, record, report):
+        cluster, address, told = self._cluster, self._address, None
+
+        def has_changed():
+            return not cluster.trouble and cluster.is_healthy(address) != told
+
+        await self._process.ask_cluster()
+        while True:
+            told = cluster.is_healthy(address)
+            report(Observation(told, [] if told else [CRASH]))
+            await self._process.until(has_changed)
+
+    async def _find(self, order):
+        await self._process.ask_cluster()
+        version = order.release.version
+        if order.rollback and (stored := self._cluster.shelf.get((self._address, version))):
+            return stored
+        if cached := self._cluster.disk.get((self._address.namespace, version, order.render)):
+            return cached
+        preparation, _ = await self.prepare(order)
+        if not order.rollback and order.render not in (None, preparation.render):
+            raise Failure([Problem(message="rendering again gave other objects")])
+        return preparation
+
+    async def _run(self, name, preparation, progress):
+        cluster, address, order = self._cluster, self._address, self._order
+        if name == _step_names(order)[0]:
+            await self._apply(preparation)
+        await self._process.next_turn()
+        hangs, fails = (
+            ("hangs", "crashes")
+            if order.stage == "target"
+            else (f"hangs-{order.stage}", f"fails-{order.stage}")
+        )
+        if self._fault(order) == hangs:
+            progress("0 of 1 pods are ready")
+            await self._process.until(lambda: self._fault(order) != hangs)
+        await self._process.ask_cluster()
+        if self._fault(order) == fails:
+            raise Failure([CRASH])
+        steps_run = cluster.installed[address].steps_run | {name}
+        cluster.installed[address] = installed = cluster.installed[address]._replace(
+            is_ready=True, steps_run=steps_run
+        )
+        if installed.is_whole and order.target.cluster == cluster.name:
+            cluster.witness(Act("succeeded", order, {}))
+        await self._process.hear_reply()
+        return Outcome("done", [CHANGE])
+
+    async def _apply(self, preparation):
+        cluster, address, order = self._cluster, self._address, self._order
+        for name in sorted(objects_of(order)):
+            await self._process.ask_cluster()
+            if address not in cluster.installed or rank(cluster.installed[address].order) != rank(order):
+                cluster.installed[address] = Installed(order)
+                cluster.shelf[address, order.release.version] = preparation
+                cluster.sick.discard(address)
+                if order.target.cluster != cluster.name:
+                    cluster.witness(Act("reverted", self._here(order), {}))
+            cluster.objects.setdefault(address, set()).add(name)
+
+    async def _prune(self):
+        await self._process.ask_cluster()
+        self._cluster.objects[self._address] &= objects_of(self._order)
+        return []
+
+    async def _remove(self, progress):
+        await self._process.next_turn()
+        await self._process.ask_cluster()
+        self._cluster.clear(self._address)
+        await self._process.hear_reply()
+        return Outcome("removed", [CHANGE])
+
+    async def _clear_stages(self):
+        for address in map(self._stage, ("after", "before")):
+            await self._process.ask_cluster()
+            self._cluster.clear(address)
+            self._cluster.records.pop(address, None)
+        return []
+
+    def _here(self, order):
+        """A local rollback's order names no real cluster."""
+        return order.model_copy(
+            update={"target": order.target.model_copy(update={"cluster": self._cluster.name})}
+        )
+
+    def _stage(self, stage):
+        return self._address._replace(stage=stage)
+
+    def _fault(self, order):
+        return self._cluster.outside.fault(order, self._cluster.name)
