@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 3
 
-.PHONY: install demo test bench browser lint format schemas lock
+.PHONY: install demo test chaos bench browser lint format schemas lock
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile the sources anew.
 install: .venv/installed
@@ -24,6 +24,9 @@ demo: install
 test: install .venv/installed-dev browser
 	$(BIN)/towpath tools --all
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
+
+chaos: install .venv/installed-dev
+	$(BIN)/pytest -m long --capture=no tests/chaos $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

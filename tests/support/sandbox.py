@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
+from towpath.runtime.settings.loading import load_settings
 from towpath.sandbox.repository import Repository
 
 TOWPATH = [sys.executable, "-m", "towpath"]
@@ -97,6 +98,9 @@ class SandboxHandle:
     def log(self, part):
         return (self.folder / "logs" / f"{part}.log").read_text(errors="replace")
 
+    def agent_cache(self, cluster):
+        return load_settings(self.folder / f"parts/agent-{cluster}/towpath.yaml", {}).agent.cache_folder
+
     def kill(self, part):
         self._disturb("kill", part)
 
@@ -120,8 +124,8 @@ class SandboxHandle:
 
 
 @contextmanager
-def running_sandbox(folder, clusters, bus="sqlite"):
-    towpath("sandbox", "up", folder, "--clusters", ",".join(clusters), "--bus", bus)
+def running_sandbox(folder, clusters, bus="sqlite", *flags):
+    towpath("sandbox", "up", folder, "--clusters", ",".join(clusters), "--bus", bus, *flags)
     try:
         yield SandboxHandle(folder, clusters)
     finally:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 
 from towpath.model.errors import PermanentError
 from towpath.runtime.programs import find_program
@@ -23,15 +24,18 @@ async def launch_broker(
 ) -> None:
     home = supervisor.home(part)
     (home / "server.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    await format_storage(home, *format_options, cluster_id=cluster_id)
     launcher = str(find_program("kafka-run-class"))
-    options = [f"--cluster-id={cluster_id or _new_cluster_id()}", "-c", "server.properties", *format_options]
-    formatted = await run_program(
-        [launcher, "kafka.tools.StorageTool", "format", *options], cwd=home, timeout=120
-    )
-    if formatted.code != 0:
-        raise PermanentError(f"{part}: cannot format {home}: {formatted.stderr[-1000:]}")
     command = [launcher, "-Dorg.slf4j.simpleLogger.showDateTime=true", "kafka.Kafka", "server.properties"]
     await supervisor.launch(Part(part, command, ready_url=f"tcp://{address}"))
+
+
+async def format_storage(home: Path, *options: str, cluster_id: str | None = None) -> None:
+    command = [str(find_program("kafka-run-class")), "kafka.tools.StorageTool", "format", *options]
+    command += [f"--cluster-id={cluster_id or _new_cluster_id()}", "-c", "server.properties"]
+    formatted = await run_program(command, cwd=home, timeout=120)
+    if formatted.code != 0:
+        raise PermanentError(f"{home.name}: cannot format {home}: {formatted.stderr[-1000:]}")
 
 
 def has_quorum(supervisor: Supervisor) -> bool:

@@ -1,0 +1,134 @@
+"""Builds that keep releasing, and a record of what they pushed and were told."""
+
+import asyncio
+import itertools
+import json
+from collections import defaultdict
+from datetime import timedelta
+
+from towpath.client.following import follow
+from towpath.client.requesting import send, signing_key
+from towpath.model.errors import TemporaryError
+from towpath.model.requests import ConfigureRequest, ReleaseRequest
+from towpath.runtime.retry import retry
+from towpath.sandbox.folder import Sandbox
+from towpath.sandbox.images import push_image
+from towpath.sandbox.processes import Part, free_port
+from towpath.sandbox.repository import Repository
+
+GOOD_IMAGES = ("a", "b", "c", "d", "e")
+BAD_IMAGE = "crashing"
+ENVIRONMENTS = ("dev", "prod")
+PATIENCE = 180
+
+
+class Traffic:
+    """Each app goes to `dev` in the first cluster, and then to `prod` in all."""
+
+    def __init__(self, sandbox, settings, installation, apps):
+        self.sandbox, self.installation, self.apps = sandbox, installation, apps
+        self.parts = Sandbox(sandbox.folder)
+        self.digests = {}
+        self.built = defaultdict(dict)
+        """The image of each version, by app."""
+        self.accepted = set()
+        self.replicas = 1
+        self._key = signing_key(settings)
+        self._numbers = itertools.count(1)
+        self._repository, self._pushing = Repository(sandbox.repo.path), asyncio.Lock()
+        self._git_port = free_port()
+
+    def clusters_of(self, environment):
+        return list(self.sandbox.clusters)[: 1 if environment == "dev" else None]
+
+    async def set_up(self):
+        place = ["--listen=127.0.0.1", f"--port={self._git_port}", f"--base-path={self.sandbox.folder}"]
+        command = ["git", "daemon", "--reuseaddr", "--export-all", *place, str(self.sandbox.repo.path)]
+        await self.parts.supervisor.launch(
+            Part("git", command, ready_url=f"tcp://127.0.0.1:{self._git_port}")
+        )
+        for tag in GOOD_IMAGES:
+            await self.build(tag)
+        await self.build(BAD_IMAGE, "crash")
+        await self.configure()
+
+    async def build(self, tag, behaviour=None):
+        self.digests[tag] = await push_image(f"{self.sandbox.registry.address}/web:{tag}", behaviour)
+
+    async def configure(self):
+        assert (await self.ask(ConfigureRequest(documents=list(map(self._pipeline, self.apps))))).accepted
+
+    async def ask(self, request, seconds=PATIENCE):
+        return (await send(self.installation, self._key, request, timedelta(seconds=seconds))).answer
+
+    async def release(self, app, image):
+        """As a build would: it tries again if it hears nothing."""
+        version = str(next(self._numbers))
+        self.built[app][version] = image
+        async with self._pushing:
+            commit = await self._repository.commit({f"{app}/all.json": self._manifests(version, image)})
+        request = ReleaseRequest(app=app, version=version, commit=commit)
+        answer = await retry(lambda: self.ask(request, 10), seconds=PATIENCE)
+        assert answer.accepted, answer
+        self.accepted.add((app, version))
+        return version
+
+    async def keep_releasing(self, app, random, until):
+        while not until.is_set():
+            await self.release(app, BAD_IMAGE if random.random() < 0.1 else random.choice(GOOD_IMAGES))
+            await asyncio.sleep(random.uniform(0, 4 * len(self.apps)))
+
+    async def wait_for(self, is_met):
+        """Gives the follower for which it holds."""
+
+        async def watch():
+            async with follow(self.installation) as follower:
+                while not is_met(follower):
+                    await follower.poll(1)
+                return follower
+
+        try:
+            async with asyncio.timeout(PATIENCE):
+                return await retry(watch)
+        except (TimeoutError, TemporaryError):
+            raise AssertionError(self.sandbox.towpath("status", expect=None).text) from None
+
+    async def deliver(self, image="a"):
+        """Releases every app, and waits until production runs that."""
+        versions = {app: await self.release(app, image) for app in self.apps}
+        await self.wait_for(lambda follower: all(runs(follower, *one) for one in versions.items()))
+        return versions
+
+    def _pipeline(self, app):
+        environments = [
+            {
+                "name": name,
+                "targets": [{"cluster": one, "namespace": f"{app}-{name}"} for one in self.clusters_of(name)],
+                "rollout": {"onFailure": "rollback", "waves": [1]},
+            }
+            for name in ENVIRONMENTS
+        ]
+        source = {"repo": f"git://127.0.0.1:{self._git_port}/{self.sandbox.repo.path.name}", "path": app}
+        spec = {"source": source, "environments": environments}
+        return {"apiVersion": "towpath/v1", "kind": "Pipeline", "metadata": {"name": app}, "spec": spec}
+
+    def _manifests(self, version, image):
+        """Each release leaves a ReplicaSet, as the cluster's own record of it, and a ConfigMap to prune."""
+        pod = {
+            "metadata": {"labels": {"app": "web", "version": version}},
+            "spec": {
+                "containers": [{"name": "web", "image": f"{self.sandbox.registry.address}/web:{image}"}]
+            },
+        }
+        spec = {"selector": {"matchLabels": {"app": "web"}}, "template": pod, "replicas": self.replicas}
+        spec["revisionHistoryLimit"] = 10_000 if self.replicas else 0
+        objects = [
+            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec},
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"of-{version}"}},
+        ]
+        return "\n".join(map(json.dumps, objects))
+
+
+def runs(follower, app, version):
+    current = follower.app(app).environment("prod").current
+    return current is not None and current.version == version
