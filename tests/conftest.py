@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from tests.support.app import App
 from tests.support.sandbox import running_sandbox
@@ -19,6 +20,8 @@ from towpath.sandbox.repository import Repository
 
 
 def pytest_configure():
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
     # Fixtures are torn down on an interrupt, but not when a signal's default action ends the process.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

@@ -5,7 +5,7 @@ import pytest
 from tests.agent.orders import order
 from tests.agent.simulation import CHANGE
 from towpath.agent.outbox import MAX_STATUS_BYTES, cut_to_fit
-from towpath.agent.prepared import Prepared, PreparedCache
+from towpath.agent.prepared import MOST_PER_TARGET, Prepared, PreparedCache
 from towpath.model.status import Preparation, Problem, Report, Status
 
 
@@ -35,19 +35,34 @@ def test_lists_are_cut_when_that_is_not_enough(whole):
     assert "lists in this report are cut" in cut.report.message
 
 
-def test_the_cache_drops_the_least_recently_used_and_ignores_broken_files(tmp_path):
-    prepared = Prepared(
-        preparation=Preparation(render="r", pins={}), changes=[with_diff(1000)], deliveries={}
-    )
-    cache = PreparedCache(tmp_path, most_bytes=2 * len(prepared.model_dump_json().encode()))
+PREPARED = Prepared(preparation=Preparation(render="r", pins={}), changes=[with_diff(1000)], deliveries={})
+ROOM_FOR_TWO = 2 * len(PREPARED.model_dump_json().encode()) / 2**20
+
+
+async def test_the_cache_drops_the_least_recently_used_and_ignores_broken_files(tmp_path):
+    cache = PreparedCache(tmp_path, ROOM_FOR_TWO)
     orders = [order(number, "prepare", version=str(number)) for number in range(3)]
     for each in orders[:2]:
-        cache.keep(each, prepared)
-    for file in tmp_path.iterdir():
+        await cache.keep(each, PREPARED)
+    for file in tmp_path.glob("*/*"):
         os.utime(file, (0, 0))
-    assert cache.render_of(order(9, version="0"), "r") == prepared
-    cache.keep(orders[2], prepared)
-    assert [cache.answer_to(each) for each in orders] == [prepared, None, prepared]
-    for file in tmp_path.iterdir():
+    assert cache.render_of(order(9, version="0"), "r") == PREPARED
+    await cache.keep(orders[2], PREPARED)
+    assert [cache.answer_to(each) for each in orders] == [PREPARED, None, PREPARED]
+    for file in tmp_path.glob("*/*"):
         file.write_text("{")
     assert cache.answer_to(orders[0]) is None
+
+
+async def test_the_cache_is_bounded_across_targets(tmp_path):
+    cache = PreparedCache(tmp_path, ROOM_FOR_TWO)
+    for number in range(5):
+        await cache.keep(last := order(1, "prepare", app=f"app-{number}"), PREPARED)
+    assert (len(list(tmp_path.glob("*/*"))), cache.answer_to(last)) == (2, PREPARED)
+
+
+async def test_one_target_keeps_only_so_many_renders(tmp_path):
+    cache = PreparedCache(tmp_path, 256)
+    for number in range(MOST_PER_TARGET + 5):
+        await cache.keep(order(number, "prepare", version=str(number)), PREPARED)
+    assert len(list(tmp_path.glob("*/*"))) == MOST_PER_TARGET

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from tests.agent.harness import config_map, deployment
 from tests.images.test_triggers import config, trigger
 from towpath.cli.main import build
-from towpath.model.errors import InputError
+from towpath.model.errors import InputError, PermanentError
 from towpath.model.yaml_text import read_yaml
 
 PIPELINE = """
@@ -75,6 +75,12 @@ def test_every_step_is_rendered_with_the_chosen_image_and_secrets_masked(render)
     assert containers[0]["args"] == ["1.10"]
     assert objects["Secret"]["stringData"] == {"a": "***", "b": "***"}
     assert objects["ConfigMap"]["data"]["url"] == "db://***@db"
+
+
+def test_a_target_may_have_only_so_many_objects_in_all_its_steps(render, monkeypatch):
+    monkeypatch.setattr("towpath.agent.drafting.MAX_OBJECTS", 3)
+    with pytest.raises(PermanentError, match="it has 4 objects, and a target may have 3"):
+        render("--env dev --image api=reg.test/api:7")
 
 
 def test_the_yaml_reads_back_as_the_same_objects(render):

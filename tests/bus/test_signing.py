@@ -91,7 +91,7 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@settings(max_examples=150)
 @given(st.sampled_from([field.alias for field in ReleaseRequest.model_fields.values()]), JSON)
 def test_any_value_in_any_field_is_refused_or_can_be_sent_on(field, value):
     try:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from tests.health.objects import conditions, judge, resource
@@ -162,7 +162,6 @@ _anything = st.recursive(
 
 
 @seed(1)
-@settings(deadline=None, database=None)
 @given(_anything, _anything)
 def test_an_object_of_any_shape_gets_a_verdict_with_a_reason(spec, status):
     kinds = ["db.test/v1 Db", "v1 Pod", "apps/v1 Deployment", "apps/v1 StatefulSet", "argoproj.io/v1 Rollout"]

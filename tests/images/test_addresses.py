@@ -11,7 +11,7 @@ from towpath.runtime.settings.registry import RegistrySettings
 
 @pytest.mark.parametrize("layout", ["nested", "flat"])
 @seed(1)
-@settings(max_examples=40, deadline=None, database=None)
+@settings(max_examples=40)
 @given(st.lists(references, min_size=5, max_size=12))
 def test_different_sources_get_different_valid_places(layout, images):
     registry = RegistrySettings(url="own.test/apps", pull_url="nodes.test:5000/all/apps", layout=layout)

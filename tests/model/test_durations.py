@@ -1,12 +1,10 @@
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from towpath.model.durations import format_duration, parse_duration, roughly
-
-seeded = settings(derandomize=True, deadline=None, database=None)
 
 
 @pytest.mark.parametrize(
@@ -30,14 +28,12 @@ def test_a_duration_that_would_overflow_a_date_is_refused():
         parse_duration("999999w")
 
 
-@seeded
 @given(st.integers(0, 3650 * 86_400_000))
 def test_a_duration_survives_being_written_and_read(milliseconds):
     duration = timedelta(milliseconds=milliseconds)
     assert parse_duration(format_duration(duration)) == duration
 
 
-@seeded
 @given(st.text("0123456789.dhms -e", max_size=12))
 def test_any_text_is_a_duration_that_is_not_negative_or_is_refused(text):
     try:

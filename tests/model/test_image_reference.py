@@ -9,7 +9,6 @@ from towpath.model.errors import InputError
 from towpath.model.image_reference import ImageReference
 
 DIGEST = "sha256:" + "a" * 64
-repeatable = settings(deadline=None, database=None)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +52,6 @@ def test_what_is_no_reference_is_refused(text):
 
 
 @seed(1)
-@repeatable
 @given(references)
 def test_a_normalised_reference_reads_back_the_same_and_matches_its_own_names(image):
     assert ImageReference.parse(str(image)) == image
@@ -64,14 +62,12 @@ def test_a_normalised_reference_reads_back_the_same_and_matches_its_own_names(im
 
 
 @seed(2)
-@repeatable
 @given(references, references)
 def test_a_full_name_matches_no_other_repository(one, other):
     assert one.matches(other.repository) == (one.repository == other.repository)
 
 
 @seed(3)
-@repeatable
 @given(paths)
 def test_all_names_of_docker_hub_agree(path):
     hosts = ("docker.io", "index.docker.io", "registry-1.docker.io")
@@ -79,7 +75,7 @@ def test_all_names_of_docker_hub_agree(path):
 
 
 @seed(4)
-@settings(repeatable, max_examples=400)
+@settings(max_examples=400)
 @given(st.text("aA1./:@-_[] ", max_size=12))
 def test_any_text_is_refused_or_reads_back_the_same(text):
     image = None

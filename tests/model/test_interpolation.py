@@ -1,13 +1,11 @@
 import copy
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from towpath.model.errors import InputError
 from towpath.model.interpolation import fill, merge_values, placeholders
-
-seeded = settings(derandomize=True, deadline=None, database=None)
 
 SCOPE = {
     "version": "1.10",
@@ -55,13 +53,11 @@ def test_a_placeholder_that_finds_nothing_says_what_there_is(written, message):
     assert str(error.value) == f"{written}: {message}"
 
 
-@seeded
 @given(TRICKY_TEXT)
 def test_what_is_filled_in_is_never_read_again(text):
     assert fill({"a": "<${{ x }}>", "b": ["${{ x }}"]}, {"x": text}) == {"a": f"<{text}>", "b": [text]}
 
 
-@seeded
 @given(TRICKY_TEXT)
 def test_any_text_can_be_escaped(text):
     escaped = text.replace("${{", "$${{")
@@ -81,7 +77,6 @@ def test_mappings_merge_and_everything_else_is_replaced():
     assert merged == {"a": {"x": 1, "y": 2}, "b": [3], "c": None}
 
 
-@seeded
 @given(VALUES, VALUES)
 def test_merging_changes_no_layer_and_repeating_the_last_changes_nothing(first, second):
     before = copy.deepcopy([first, second])

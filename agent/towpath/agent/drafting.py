@@ -10,6 +10,8 @@ from towpath.model.errors import PermanentError
 from towpath.model.promotion import Recipe, Stage
 from towpath.model.steps import DEPLOY, Step
 
+MAX_OBJECTS = 5000
+
 
 @dataclass(frozen=True)
 class Drafted:
@@ -38,6 +40,10 @@ async def draft_steps(bench: Bench) -> list[Drafted]:
         bench = replace(bench, pins=bench.pins | draft.pins)
         ready = ReadyStep(name=step.title, kind=kind, expected=draft.expected, params=draft.params)
         drafted.append(Drafted(stage, ready, draft))
+        if (count := len(objects_of(drafted))) > MAX_OBJECTS:
+            raise PermanentError(
+                f"it has {count} objects, and a target may have {MAX_OBJECTS}; split the app"
+            )
         for kube_object in objects_of(drafted[-1:]):
             bench.redactor.add_if_secret(kube_object)
     return drafted

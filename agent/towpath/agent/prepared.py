@@ -1,6 +1,8 @@
 """The result of a prepare, and where it waits for its apply."""
 
+import asyncio
 import contextlib
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +15,10 @@ from towpath.kube.delivery import Delivery
 from towpath.model.base import Model, canonical_json, content_hash
 from towpath.model.promotion import Promotion, Stage
 from towpath.model.status import Change, Preparation
+from towpath.sources.disk import in_use, trim
+
+# Twice as many as may wait in an environment.
+MOST_PER_TARGET = 50
 
 
 class Memo(Model):
@@ -32,45 +38,59 @@ class Prepared(Model):
 class PreparedCache:
     """Files that hold secrets. Any of them may be missing or broken, which only costs another prepare."""
 
-    def __init__(self, folder: Path, most_bytes: int) -> None:
+    def __init__(self, folder: Path, megabytes: float) -> None:
         self._folder = folder
-        self._most_bytes = most_bytes
+        self._megabytes = megabytes
+        self._unmeasured = math.inf
 
     def answer_to(self, order: Promotion) -> Prepared | None:
-        return self._read(f"{_order_key(order)}.*.json")
+        return self._read(order, f"{_order_key(order)}.*.json")
 
     def render_of(self, order: Promotion, render: str) -> Prepared | None:
-        return self._read(f"*.{_render_key(order, render)}.json")
+        return self._read(order, f"*.{_render_key(order, render)}.json")
 
-    def keep(self, order: Promotion, prepared: Prepared) -> None:
-        name = f"{_order_key(order)}.{_render_key(order, prepared.preparation.render)}.json"
+    async def keep(self, order: Promotion, prepared: Prepared) -> None:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(dir=self._folder)
-            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-                file.write(prepared.model_dump_json())
-            Path(partial).replace(self._folder / name)
-            self._shrink(sparing=name)
+            async with in_use(self._folder_of(order)):
+                await asyncio.to_thread(self._write, order, prepared)
         except OSError as error:
             structlog.get_logger().warning("cannot keep a prepared render", cause=str(error))
 
-    def _read(self, pattern: str) -> Prepared | None:
-        for file in self._folder.glob(pattern):
+    def _folder_of(self, order: Promotion) -> Path:
+        return self._folder / f"{order.release.app}.{order.environment}.{order.target.namespace}"
+
+    def _write(self, order: Promotion, prepared: Prepared) -> None:
+        folder, content = self._folder_of(order), prepared.model_dump_json().encode()
+        descriptor, partial = tempfile.mkstemp(dir=folder)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        name = f"{_order_key(order)}.{_render_key(order, prepared.preparation.render)}.json"
+        self._thin_out(sparing=Path(partial).replace(folder / name))
+        # Measuring the whole cache at every write would slow an agent with many apps.
+        self._unmeasured += len(content) / 2**20
+        if self._unmeasured > self._megabytes / 20:
+            self._unmeasured = 0
+            trim(self._folder, self._megabytes)
+
+    def _read(self, order: Promotion, pattern: str) -> Prepared | None:
+        for file in self._folder_of(order).glob(pattern):
             with contextlib.suppress(OSError, ValueError):
                 prepared = Prepared.model_validate_json(file.read_bytes())
                 os.utime(file)
                 return prepared
         return None
 
-    def _shrink(self, sparing: str) -> None:
+    def _thin_out(self, sparing: Path) -> None:
+        """One target keeps the renders that it used last."""
         files = []
-        for file in self._folder.iterdir():
+        for file in sparing.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):
                 files.append((file.stat(), file))
         total = 0
-        for stat, file in sorted(files, key=lambda entry: -entry[0].st_mtime_ns):
+        for index, (stat, file) in enumerate(sorted(files, key=lambda entry: -entry[0].st_mtime_ns)):
             total += stat.st_size
-            if total > self._most_bytes and file.name != sparing:
+            if (index >= MOST_PER_TARGET or total > self._megabytes * 2**20) and file != sparing:
                 file.unlink(missing_ok=True)
 
 

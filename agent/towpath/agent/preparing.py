@@ -16,6 +16,7 @@ from towpath.kube.cluster import KubeCluster
 from towpath.kube.delivery import Delivery, Policy, Refused
 from towpath.kube.target import KubeTarget
 from towpath.model.base import canonical_json
+from towpath.model.errors import TemporaryError
 from towpath.model.interpolation import placeholders
 from towpath.model.promotion import Promotion, Stage
 from towpath.model.redaction import Redactor
@@ -36,7 +37,7 @@ class Preparer:
         self._mirrors = GitMirrors(settings.cache_folder / "git", settings.git)
         self._placer = ImagePlacer(settings.registry)
         self._slots = Slots(settings.concurrency)
-        self._cache = PreparedCache(settings.cache_folder / "prepared", settings.prepared_megabytes * 10**6)
+        self._cache = PreparedCache(settings.cache_folder / "prepared", settings.prepared_megabytes)
 
     async def answer(self, order: Promotion, redactor: Redactor) -> Prepared:
         """The same order gets the same answer for as long as the cache has it."""
@@ -54,7 +55,9 @@ class Preparer:
                 raise Failure([Problem(message=str(error))], bad_image=error.choice) from None
             except Refused as error:
                 raise Failure(error.problems) from None
-        await asyncio.to_thread(self._cache.keep, order, prepared)
+            except OSError as error:
+                raise TemporaryError(f"cannot use the agent's cache: {error}") from None
+        await self._cache.keep(order, prepared)
         return prepared
 
     async def _prepare(self, order: Promotion, redactor: Redactor) -> Prepared:

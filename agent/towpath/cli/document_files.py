@@ -16,7 +16,7 @@ from towpath.model.validation import Invalid, Mistake, suggestion, validate_stri
 from towpath.model.yaml_text import YamlDocument, read_yaml
 from towpath.rules.checking.configuration import check_configuration
 from towpath.rules.configuration import Configuration
-from towpath.runtime.files import read_file
+from towpath.runtime.files import read_bounded, read_file
 
 API_VERSION = "towpath/v1"
 STANDARD_INPUT = "-"
@@ -93,7 +93,9 @@ def files_at(paths: Iterable[Path | str]) -> list[DocumentFile]:
     files: dict[object, DocumentFile] = {}
     for path in map(Path, dict.fromkeys(paths)):
         if str(path) == STANDARD_INPUT:
-            files[STANDARD_INPUT] = DocumentFile("<stdin>", sys.stdin.buffer.read(), "named")
+            files[STANDARD_INPUT] = DocumentFile(
+                "<stdin>", read_bounded(sys.stdin.buffer, "<stdin>"), "named"
+            )
         elif os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long.
             for file in candidates_in(path):
                 files.setdefault(os.path.realpath(file), DocumentFile(str(file), read_file(file), "found"))

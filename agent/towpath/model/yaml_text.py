@@ -16,7 +16,9 @@ from towpath.model.scalars import Scalar, key_text, kubernetes_scalar
 FieldPath = tuple[str | int, ...]
 
 MAX_DEPTH = 150
+MAX_NODES = 2_000_000
 MAX_ALIASED_NODES = 200_000
+_CHARACTERS_PER_NODE = 100
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAG_PREFIX = "tag:yaml.org,2002:"
@@ -53,6 +55,14 @@ class YamlDocument:
         return f"{self.file}:{self.lines.get(path, self.line)}"
 
 
+@dataclass
+class Tally:
+    """Values read so far. Files that share one share the limits."""
+
+    written: int = 0
+    aliased: int = 0
+
+
 def decode_text(content: bytes, file: str) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig")
     try:
@@ -82,6 +92,7 @@ def read_yaml(
     resolve: Callable[[str], Scalar] = kubernetes_scalar,
     *,
     with_lines: bool = False,
+    tally: Tally | None = None,
 ) -> list[YamlDocument]:
     """Every document that is not empty. `resolve` gives unquoted scalars their type."""
     text = _INNER_MARK.sub("", decode_text(content, file))
@@ -89,12 +100,12 @@ def read_yaml(
         return found
     # kubectl ends the last line too, which changes a block of text that stands there.
     events = yaml.parse(text if text.endswith("\n") else f"{text}\n", Loader=_Parser)
-    documents = []
+    documents, tally = [], tally or Tally()
     try:
         for event in events:
             if isinstance(event, yaml.NodeEvent):
                 document = YamlDocument(file, _line(event))
-                document.data = _Builder(events, document, resolve, with_lines).node(event, ())
+                document.data = _Builder(events, document, resolve, with_lines, tally).node(event, ())
                 documents.append(document)
     except yaml.MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a secret.
@@ -140,17 +151,21 @@ class _Builder:
         document: YamlDocument,
         resolve: Callable[[str], Scalar],
         with_lines: bool,
+        tally: Tally,
     ) -> None:
         self._events = events
         self._document = document
         self._resolve = resolve
         self._with_lines = with_lines
         self._anchors: dict[str, Any] = {}
-        self._aliased_nodes = 0
+        self._tally = tally
 
     def node(self, event: Any, path: FieldPath) -> Any:
         if len(path) > MAX_DEPTH:
             raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
+        self._tally.written += 1
+        if self._tally.written > MAX_NODES:
+            raise self._error(event, f"more than {MAX_NODES} keys and values have been read")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
@@ -218,8 +233,9 @@ class _Builder:
 
     def _copy(self, value: Any, event: Any, depth: int) -> Any:
         """Aliases become copies, so that changing one object never changes another."""
-        self._aliased_nodes += 1
-        if self._aliased_nodes > MAX_ALIASED_NODES or depth > MAX_DEPTH:
+        texts = value if isinstance(value, dict) else [value] if isinstance(value, str) else ()
+        self._tally.aliased += 1 + sum(map(len, texts)) // _CHARACTERS_PER_NODE
+        if self._tally.aliased > MAX_ALIASED_NODES or depth > MAX_DEPTH:
             raise self._error(
                 event, f"aliases expand beyond {MAX_ALIASED_NODES} values or {MAX_DEPTH} levels"
             )

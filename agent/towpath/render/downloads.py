@@ -12,7 +12,7 @@ import aiohttp
 from towpath.model.base import content_hash
 from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.render.job import Job
-from towpath.render.repository import MAX_FILE_BYTES
+from towpath.runtime.files import MAX_FILE_BYTES
 from towpath.sources.access import read_password
 from towpath.sources.disk import in_use, trim
 from towpath.sources.urls import first_match, matches, without_login

@@ -12,6 +12,7 @@ from towpath.render.job import Job
 from towpath.render.manifests import manifests_in
 from towpath.render.repository import RepoPath
 from towpath.render.sops import read_plaintext
+from towpath.runtime.files import MAX_FILE_BYTES
 
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -32,10 +33,13 @@ class Found:
 
 
 async def find_documents(job: Job) -> list[Found]:
-    found = []
+    found, size = [], 0
     for file in await asyncio.to_thread(lambda: list(job.path.walk())):
         if _is_candidate(job, file):
-            documents = await asyncio.to_thread(_documents, job, file, await read_plaintext(job, file))
+            content = await read_plaintext(job, file)
+            if (size := size + len(content)) > MAX_FILE_BYTES:
+                raise InputError(f"{job.path}: its manifests have more than {MAX_FILE_BYTES // 2**20} MiB")
+            documents = await asyncio.to_thread(_documents, job, file, content)
             found += [Found(file, document, str(file) in job.decrypted) for document in documents]
     return found
 
@@ -79,7 +83,7 @@ def _may_hold_manifests(file: RepoPath) -> bool:
 
 def _documents(job: Job, file: RepoPath, content: bytes) -> list[YamlDocument]:
     try:
-        documents = read_yaml(content, str(file))
+        documents = read_yaml(content, str(file), tally=job.tally)
     except InputError as error:
         if _MANIFEST_WORDS.search(content.replace(b"\0", b"").decode(errors="replace")):
             raise

@@ -2,18 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from towpath.model.errors import InputError
 from towpath.model.release import Pins
 from towpath.model.source import Source
+from towpath.model.yaml_text import Tally
 from towpath.render.repository import RepoPath
 from towpath.render.request import RenderRequest
 from towpath.runtime.programs import find_program
 from towpath.runtime.settings.render import RenderSettings
-from towpath.runtime.subprocesses import Finished, run_program
+from towpath.runtime.subprocesses import Finished, Overran, run_program
+
+_OUT_OF_MEMORY = re.compile(
+    r"^(fatal error|runtime).*(out of memory|cannot allocate memory|pthread_create)", re.M
+)
 
 
 @dataclass
@@ -32,6 +38,7 @@ class Job:
     generated: dict[str, str] = field(default_factory=dict)
     decrypted: set[str] = field(default_factory=set)
     """The files that SOPS opened."""
+    tally: Tally = field(default_factory=Tally)
 
     @property
     def source(self) -> Source:
@@ -69,10 +76,25 @@ class Job:
     ) -> Finished:
         """`env` changes ours. None removes a variable."""
         variables = {**os.environ, "TMPDIR": str(self.scratch), **(env or {})}
-        return await run_program(
+        finished = await run_program(
             [find_program(program), *arguments],
             timeout=self.settings.timeout.total_seconds(),
             stdin=stdin,
             cwd=self.scratch,
             env={name: value for name, value in variables.items() if value is not None},
+            megabytes=self.settings.memory_megabytes,
         )
+        if finished.code and _OUT_OF_MEMORY.search(finished.stderr):
+            raise InputError(
+                f"{self.path}: {program} needs more than {self.settings.memory_megabytes} MiB; "
+                "see `agent.render.memoryMegabytes`"
+            )
+        return finished
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        """For programs that wait for no download, and so would take as long again."""
+        try:
+            yield
+        except Overran as error:
+            raise InputError(f"{self.path}: {error}; see `agent.render.timeout`") from None

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from towpath.model.errors import InputError
 from towpath.model.validation import suggestion
+from towpath.runtime.files import read_bounded
 from towpath.sources.submodules import raise_if_missing
 
-MAX_FILE_BYTES = 64 * 2**20
 MAX_FILES = 50_000
 
 _LFS_POINTER = b"version https://git-lfs."
@@ -75,9 +75,8 @@ class RepoPath:
     def read(self) -> bytes:
         real = self.must_exist().resolved().path
         try:
-            if real.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"{self}: larger than {MAX_FILE_BYTES // 2**20} MiB")
-            content = real.read_bytes()
+            with real.open("rb") as file:
+                content = read_bounded(file, str(self))
         except OSError as error:
             raise InputError(f"{self}: {error.strerror}") from None
         if content.startswith(_LFS_POINTER):

@@ -23,7 +23,7 @@ _MOST_HOPS = 1000
 def next_beginning(window: Window, after: datetime) -> datetime | None:
     """Raises CronSimError or ZoneInfoNotFoundError for a window that cannot be read."""
     line = (window.allow or window.deny or "").strip()
-    local = CronSim(_SHORTHANDS.get(line, line), after.astimezone(ZoneInfo(window.timezone)))
+    local = CronSim(_SHORTHANDS.get(line.lower(), line), after.astimezone(ZoneInfo(window.timezone)))
     # In the hour that autumn repeats, the library can give a time that has already passed.
     return next((found for one in local if (found := one.astimezone(UTC)) > after), None)
 

@@ -2,15 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 from towpath.model.errors import InputError
+
+MAX_FILE_BYTES = 64 * 2**20
 
 
 def read_file(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return read_bounded(file, str(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_bounded(stream: BinaryIO, name: str) -> bytes:
+    content = stream.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{name}: larger than {MAX_FILE_BYTES // 2**20} MiB")
+    return content
 
 
 def user_cache() -> Path:

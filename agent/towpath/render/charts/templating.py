@@ -7,7 +7,7 @@ from typing import Any
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.manifest import Manifest
-from towpath.model.yaml_text import read_yaml, write_yaml
+from towpath.model.yaml_text import Tally, read_yaml, write_yaml
 from towpath.render.charts.program import UNREACHABLE, run_helm
 from towpath.render.charts.values import integer_flags
 from towpath.render.job import Job
@@ -42,15 +42,16 @@ async def template(
     release = (job.source.helm and job.source.helm.release_name) or request.app
     arguments = [f"--namespace={request.namespace}", "--include-crds", "--values=-", *flags]
     arguments += [*integer_flags(request.values), *await _cluster_flags(job), "--", release, str(chart)]
-    finished = await run_helm(job, "template", *arguments, stdin=write_yaml(values))
-    if finished.code and _CHECK_FAILED.search(finished.stderr):
-        finished = await _without_checks(job, chart, arguments, values)
+    with job.computing():
+        finished = await run_helm(job, "template", *arguments, stdin=write_yaml(values))
+        if finished.code and _CHECK_FAILED.search(finished.stderr):
+            finished = await _without_checks(job, chart, arguments, values)
     if finished.code:
         said = finished.stderr.replace(str(chart), name).partition("\n\nUse --debug")[0]
         cause = safe_message(job, said[max(said.find("Error: "), 0) :])
         passing = request.live and UNREACHABLE.search(cause) and "execution error at" not in cause
         raise (TemporaryError if passing else InputError)(f"{name}: helm: {cause}")
-    return await asyncio.to_thread(_parse, finished.stdout, name)
+    return await asyncio.to_thread(_parse, finished.stdout, name, job.tally)
 
 
 async def _cluster_flags(job: Job) -> list[str]:
@@ -89,13 +90,13 @@ async def _without_checks(job: Job, chart: Path, arguments: list[str], values: d
     return Finished(0, finished.stdout.replace(_NOT_YAML.encode(), b""), "")
 
 
-def _parse(output: bytes, chart: str) -> list[Manifest]:
+def _parse(output: bytes, chart: str, tally: Tally) -> list[Manifest]:
     parts = ["", *_SOURCE_COMMENT.split(output.decode(errors="replace"))]
     manifests = []
     for source, text in sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda pair: pair[0]):
         file = _file(chart, source)
         for written in _SEPARATOR.split(text):
-            for document in read_yaml(written.lstrip().encode(), f"the output of {file}"):
+            for document in read_yaml(written.lstrip().encode(), f"the output of {file}", tally=tally):
                 manifests += manifests_in(document.data, file)
     return manifests
 

@@ -29,7 +29,8 @@ async def render(job: Job) -> list[Manifest]:
     stage = Stage(job)
     folder = await stage.add_folder(job.path)
     place = str(kustomization_in(job.path))
-    built = await job.run("kustomize", "build", folder, env=dict.fromkeys(os.environ))
+    with job.computing():
+        built = await job.run("kustomize", "build", folder, env=dict.fromkeys(os.environ))
     if built.code:
         raise InputError(f"{place}: kustomize: {await asyncio.to_thread(_explain, job, stage, built.stderr)}")
     documents = await asyncio.to_thread(read_yaml, built.stdout, f"the output of {place}")

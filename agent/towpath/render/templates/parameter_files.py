@@ -52,13 +52,13 @@ async def read_parameters(job: Job, file: RepoPath) -> dict[str, str]:
             "`sops encrypt --input-type dotenv --output-type dotenv`"
         )
     job.files.append(str(file))
-    parameters = _parse(decode_text(content, str(file)), str(file))
+    parameters = parse_parameters(decode_text(content, str(file)), str(file))
     if str(file) in job.decrypted:
         job.request.redactor.add(parameters)
     return parameters
 
 
-def _parse(text: str, file: str) -> dict[str, str]:
+def parse_parameters(text: str, file: str) -> dict[str, str]:
     parameters = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if not line.strip() or line.lstrip().startswith("#"):

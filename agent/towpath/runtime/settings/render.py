@@ -10,6 +10,8 @@ from towpath.runtime.settings.git import Login
 class RenderSettings(Model):
     timeout: Duration = timedelta(minutes=2)
     """The longest that a renderer's program may run."""
+    memory_megabytes: int = Field(default=1024, ge=256)
+    """The most that it may allocate. Only Linux enforces this."""
     age_key_file: SettingsPath | None = None
     """For SOPS. Its own variables, like `SOPS_AGE_KEY` or a cloud's credentials, work too."""
     downloads: list[str] = Field(default_factory=lambda: ["*"])
