@@ -9,7 +9,7 @@ from tests.agent.orders import order
 from tests.support.waiting import eventually
 from towpath.agent.process import run_agent
 from towpath.bus import topics
-from towpath.bus.interface import Partition
+from towpath.bus.interface import Message, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer, open_event
 from towpath.model.status import Heartbeat, Status
@@ -45,6 +45,7 @@ class Harness:
         self.coordinator = Signer(PrivateKey(), "towpath", "/coordinator")
         self._sequence = itertools.count(1)
         self._agent = None
+        self._prepares = []
         self._keys_used = set()
 
     def settings(self, **agent):
@@ -88,6 +89,11 @@ class Harness:
     async def send(self, *orders):
         for each in orders:
             await self.bus.publish(self.coordinator.message(ORDERS, each.key, each))
+            self._prepares += [each.key] * (each.action == "prepare")
+
+    async def end_prepares(self):
+        while self._prepares:
+            await self.bus.publish(Message(ORDERS, self._prepares.pop(), None))
 
     async def ask(self, action, **fields):
         """Sends an order, and gives the status that ends it."""

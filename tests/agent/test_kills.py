@@ -59,6 +59,7 @@ async def test_a_kill_before_any_write_of_an_apply_ends_as_no_kill_does(harness)
             harness.namespace = f"{stem}-{wire.writes_left}"
             await harness.promote(revisions={"default": first})
             fields = await harness.prepare(version="2", revisions={"default": second}, recipe=RECIPE)
+            await harness.end_prepares()
             proxy.answer = wire
             await harness.send(apply := harness.order("apply", **fields))
             ending, cut = asyncio.create_task(harness.end_of(apply)), asyncio.create_task(wire.is_cut.wait())

@@ -56,6 +56,12 @@ def test_any_input_gives_json_or_an_error_that_names_the_file(content, with_line
         assert str(error).startswith("some.yaml:")
 
 
+@pytest.mark.parametrize("content", ["a:\xa0b\nc: d\n", "a:\xa0b\r\nc: d\r\n"])
+def test_a_no_break_space_is_blamed_on_its_own_line(content):
+    with pytest.raises(InputError, match="f:1: not valid YAML: it has a no-break space"):
+        read_yaml(content.encode(), "f")
+
+
 def test_a_long_text_counts_as_many_values_when_an_alias_repeats_it():
     with pytest.raises(InputError, match="f:2: aliases expand beyond"):
         read_yaml(f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 100}]".encode(), "f")

@@ -110,7 +110,10 @@ def read_yaml(
     except yaml.MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        written = "".join(text.split("\n")[line - 1 : line])
+        lines = text.split("\n")
+        # Without a real space after its colon, a key runs on into the next line.
+        line -= line > 1 and ":\xa0" in lines[line - 2]
+        written = "".join(lines[line - 1 : line])
         general = f"{error.problem} {error.context or ''}".strip()
         cause = next((words for sign, words in _USUAL_SLIPS.items() if re.search(sign, written)), general)
         raise InputError(f"{file}:{line}: not valid YAML: {cause}") from None

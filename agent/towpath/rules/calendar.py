@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -20,6 +21,7 @@ _SHORTHANDS = {
 _MOST_HOPS = 1000
 
 
+@lru_cache(maxsize=1024)
 def next_beginning(window: Window, after: datetime) -> datetime | None:
     """Raises CronSimError or ZoneInfoNotFoundError for a window that cannot be read."""
     line = (window.allow or window.deny or "").strip()

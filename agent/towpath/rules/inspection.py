@@ -14,7 +14,7 @@ from towpath.rules.wording import listing
 
 def failure_in_preparing(entry: Entry, rollout: Rollout) -> RolloutEnded | None:
     """One target is enough, whatever the quorum: nothing has been touched yet."""
-    ran = _images_run_before(entry)
+    ran = _images_run_before(entry) if any(map(_images, rollout.legs.values())) else {}
     problems: dict[str, list[Problem]] = {}
     bad_images = []
     for name, leg in rollout.legs.items():
@@ -106,6 +106,8 @@ def _pin_problems(entry: Entry, preparation: Preparation) -> Iterator[Problem]:
 
 def _unmatched_choices(entry: Entry, rollout: Rollout) -> list[str]:
     """Only this release's own choices, and only once every target that can answer has had its say."""
+    if not entry.release.release.images:
+        return []
     silent = [leg for leg in rollout.legs.values() if leg.preparation is None]
     if rollout.partial or len(rollout.legs) - len(silent) < rollout.needed:
         return []

@@ -24,7 +24,7 @@ def _prepare(state: AppState, rollout: Rollout, world: World) -> list[Fact]:
         return [RolloutEnded.of(rollout, outcome="aborted", message="the environment has left the pipeline")]
     if rollout.kind == "release":
         definition = define(world.configuration, state.app, rollout.environment, rollout.clusters)
-        if definition != rollout.definition:
+        if definition is not rollout.definition and definition != rollout.definition:
             return [RolloutRedefined.of(rollout, definition=definition)]
         if cause := _change_since_approval(entry, rollout):
             return [ApprovalsVoided.of(rollout, cause=cause)]

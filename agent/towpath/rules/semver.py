@@ -1,6 +1,7 @@
 """Version ranges, for `dependsOn` alone: releases are never ordered by their text."""
 
 import re
+from functools import lru_cache
 
 from semantic_version import NpmSpec, Version
 
@@ -10,6 +11,7 @@ def parse_range(text: str) -> NpmSpec:
     return NpmSpec(" ".join(re.sub(r"([<>=~^])\s+", r"\1", text.replace(",", " ")).split()))
 
 
+@lru_cache(maxsize=1024)
 def satisfies(version: str, wanted: str) -> bool:
     """`v2.3` counts as 2.3.0. A version that is not SemVer satisfies only `*`."""
     if wanted.strip() == "*":

@@ -27,11 +27,12 @@ class Candidate:
     @classmethod
     def of(cls, entry: Entry, rollout: Rollout) -> "Candidate":
         world, legs = entry.world, rollout.legs.values()
-        usable = [leg for leg in legs if leg.preparation and not world.absence(leg.target)]
+        standing = [(leg, world.absence(leg.target)) for leg in legs]
+        usable = [leg for leg, absence in standing if not absence and leg.preparation]
         pending = [leg for leg in legs if not leg.preparation and not world.silence(leg.target.cluster)]
-        if rollout.kind == "release" and shut(ADMISSION, entry):
+        if pending and rollout.kind == "release" and shut(ADMISSION, entry):
             pending = []
-        absences = [absence for leg in legs if (absence := world.absence(leg.target))]
+        absences = [absence for _, absence in standing if absence]
         waits = shut_before_start(entry)
         if len(legs) < rollout.needed:
             cause = f"{rollout.environment} has {counted(len(legs), 'target')}, and needs {rollout.needed}"

@@ -10,7 +10,13 @@ from towpath.rules.ledger import Ledger
 def check_settled(fleet, model):
     waiting = fleet.ledger.app(APP).open_rollouts()
     for rollout in waiting:
-        is_explained = any(wait.needs_person or wait.gate == "after" for wait in rollout.waits)
+        # A target catches up, and so soaks, only once a rollout of the same release there has had its turn.
+        waits_earlier = any(
+            one.version == rollout.version and one.environment in model.earlier(rollout.environment)
+            for one in waiting
+        )
+        passed_on = ("after", "soak") if waits_earlier else ("after",)
+        is_explained = any(wait.needs_person or wait.gate in passed_on for wait in rollout.waits)
         promise(is_explained, "every wait explains itself")
     for agent in fleet.agents.values():
         for order in filter(None, dict(agent.topic).values()):

@@ -58,7 +58,7 @@ class Model:
         self._passed, self._tried, self._ran = set(), set(), set()
         self._newest, self._barrier, self._rolled_back = defaultdict(int), defaultdict(int), set()
         self._opened, self._runs, self._run_of, self._pins = {}, {}, {}, {}
-        self._known_undone = {}
+        self._known_undone, self._ordered_before = {}, {}
         self._healthy_since, self._soaked = {}, defaultdict(timedelta)
 
     def accepted(self, by, request):
@@ -100,6 +100,9 @@ class Model:
             for one in record.local_rollbacks
         )
 
+    def earlier(self, name):
+        return {one for before in self.plans[name].after for one in (before, *self.earlier(before))}
+
     def active(self, plan):
         return set(plan.clusters) - self.inactive
 
@@ -109,7 +112,7 @@ class Model:
                 self._witness(event)
         elif isinstance(fact := event.fact, facts.TargetReported) and event.key == APP:
             if undone := rollback_behind(fact.report.holds, fact.report.local_rollbacks or []):
-                self._known_undone.setdefault((fact.target, undone.id), undone.left)
+                self._known_undone[fact.target] = undone
         elif isinstance(fact, facts.RolloutFact) and event.key == APP:
             match fact:
                 case facts.RolloutOpened():
@@ -138,15 +141,9 @@ class Model:
             self._newest[plan.name] = max(self._newest[plan.name], int(run.version))
         if run.kind == "catch-up":
             promise(run.version == self.current.get(plan.name), "a catch-up brings the current release")
-            targets = {
-                f"{cluster}/{plan.name}" for cluster in clusters if self.is_reverted(cluster, plan.name)
-            }
-            undone = [left for (target, _), left in self._known_undone.items() if target in targets]
-            promise(run.version not in undone, "a local rollback sticks")
+            self._check_not_undone(run)
         else:
-            self._known_undone |= {
-                key: None for key in self._known_undone if key[0].endswith(f"/{plan.name}")
-            }
+            self._ordered_before[plan.name] = max(self._run_of, default=0)
             if run.kind == "rollback":
                 self._roll_back(run)
             run.owed = self._owed_after(run)
@@ -154,6 +151,14 @@ class Model:
         if run.kind in ("release", "catch-up"):
             self._check_circumstances(run)
         self._runs[fact.rollout] = run
+
+    def _check_not_undone(self, run):
+        """Unless someone has asked for a rollout since the order that was undone."""
+        name = run.plan.name
+        for cluster in run.clusters:
+            undone = self._known_undone.get(f"{cluster}/{name}")
+            if undone and undone.sequence > self._ordered_before[name] and self.is_reverted(cluster, name):
+                promise(run.version != undone.left or undone.left == undone.to, "a local rollback sticks")
 
     def _owed_after(self, run):
         """Only a restore keeps the claim of the rollout before, and only where there is a way back."""
