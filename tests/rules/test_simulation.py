@@ -11,8 +11,7 @@ from tests.rules.simulation import site
 from tests.rules.simulation.history import History
 from tests.rules.simulation.model import BrokenPromise
 from towpath.agent import execution
-from towpath.model import state
-from towpath.rules import batches, lagging, orders, preparing, running, world
+from towpath.rules import batches, lagging, orders, preparing, reports, running, world
 from towpath.rules.gates import table
 from towpath.rules.gates.freeze import frozen
 
@@ -42,6 +41,10 @@ async def _no_changes(*_, **__):
     return []
 
 
+def _yields_nothing(*_, **__):
+    yield from ()
+
+
 def _yes(*_, **__):
     return True
 
@@ -62,12 +65,12 @@ SABOTAGE = [
     ("window", table.window, _nothing, 6),
     ("dependsOn", table.depends_on, _nothing, 2),
     ("recovery", table.recovery, _nothing, 0),
-    ("a local rollback sticks", state.TargetState.rolled_back_locally.fget, _nothing, 0),
+    ("rollback sticks", reports._make_local_rollbacks_stick, _none_of_them, 0),
     ("no object is orphaned", site.MemorySite._prune, _no_changes, 0),
     ("nothing begins|freeze", execution.Execution.withdraw, _nothing, 0),
     ("pause", running._Run._unproven, _none_of_them, 0),
     ("no false green|a wave waits|the steps before", batches.Standing.is_done, _yes, 0),
-    ("nothing begins|no order is left", orders._withdrawals, _none_of_them, 0),
+    ("nothing begins|no order is left", orders._withdrawals, _yields_nothing, 0),
     ("ends on the current release", lagging.targets_behind, _none_of_them, 5),
 ]
 

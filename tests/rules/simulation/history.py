@@ -198,6 +198,8 @@ class History:
         visit = self._visit()
         for name in self._random.sample(APPROVERS, self._pick(1, 2)):
             self._ask(f"as {name} approve {visit}")
+        if self._random.random() < 0.2:
+            self._reconfigure()
 
     def _stop_it(self):
         self._ask(f"{self._pick('abort', 'as ann reject')} {self._visit()}")
@@ -287,10 +289,13 @@ class History:
         agent.end_backoffs()
 
     def _roll_back_locally(self):
-        plan, to = self._pick(*self._model.plans.values()), self._pick(*self._versions[:3] or ["1"])
+        plan, to = self._pick(*self._model.plans.values()), self._pick("1", "1", *self._versions[:3])
         cluster = self._pick(*plan.clusters)
         self.log.append(f"> rollback {APP} --env {plan.name} --local --context {cluster} --to {to}")
         self._fleet.agents[cluster].ask_for_rollback(plan.name, to)
+        if self._pick(True, False):
+            self._fleet.settle()
+            self._do(f"agent {cluster} is-released")
 
     def _trouble_the_coordinator(self):
         self._do(f"coordinator {self._pick('starts', 'stops')}")

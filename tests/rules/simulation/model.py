@@ -112,7 +112,9 @@ class Model:
                 self._witness(event)
         elif isinstance(fact := event.fact, facts.TargetReported) and event.key == APP:
             if undone := rollback_behind(fact.report.holds, fact.report.local_rollbacks or []):
-                self._known_undone[fact.target] = undone
+                known, self._known_undone[fact.target] = self._known_undone.get(fact.target), undone
+                if (known is None or known.id != undone.id) and undone.left != undone.to:
+                    self._rolled_back.add(undone.left)
         elif isinstance(fact, facts.RolloutFact) and event.key == APP:
             match fact:
                 case facts.RolloutOpened():
