@@ -1,5 +1,6 @@
 """Contenders take turns, so that whatever else the machine does falls on all of them."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -11,7 +12,7 @@ Contender = Callable[[int], Awaitable[float]]
 
 
 async def interleave(
-    contenders: Mapping[str, Contender], rounds: int, *, warm_ups: int = 1, unit: str = "s"
+    contenders: Mapping[str, Contender], rounds: int, *, warm_ups: int = 1, unit: str = "s", rest: float = 0.3
 ) -> list[Series]:
     """Another one goes first in each round. The first `warm_ups` rounds are not counted."""
     labels = list(contenders)
@@ -19,6 +20,8 @@ async def interleave(
     for number in range(warm_ups + rounds):
         first = number % len(labels)
         for label in labels[first:] + labels[:first]:
+            # For what the last one set going, such as an agent's first look at what it has applied.
+            await asyncio.sleep(rest)
             values[label].append(await contenders[label](number))
         figures = ", ".join(f"{label} {values[label][-1]:.4g} {unit}" for label in labels)
         tell(f"  {'warm-up' if number < warm_ups else f'round {number - warm_ups + 1}'}: {figures}")

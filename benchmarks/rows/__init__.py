@@ -1,4 +1,7 @@
 """A row is a module here with `async def measure(bench: Bench) -> list[Result]`, and a line below."""
 
 # In the order in which they run. Neighbours that need the same services share them.
-ROWS: tuple[str, ...] = ()
+ROWS = (
+    *("one_image", "all_changed", "environments", "many_objects", "many_apps", "idle_agent"),
+    *("next_order", "status_rate", "command_start", "long_journal", "many_clusters"),
+)

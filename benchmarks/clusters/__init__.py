@@ -1,0 +1,1 @@
+"""What the agent's rows share: apps in the sandbox, and the other ways to deploy them."""

@@ -1,0 +1,120 @@
+"""An installation under a prefix of its own: a real coordinator process, an admin, and stand-in agents."""
+
+import asyncio
+import itertools
+import uuid
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from benchmarks.admin import PATIENCE, Admin, document
+from benchmarks.bench import Bench
+from benchmarks.fleet.stand_ins import StandIn
+from benchmarks.results import require
+from towpath.bus.connection import open_bus
+from towpath.client.following import follow
+from towpath.client.installation import BusInstallation, find_installation
+from towpath.coordinator.process import provide_topics
+from towpath.installing.parties import Founders, write_settings
+from towpath.runtime.settings.loading import load_settings
+from towpath.runtime.settings.process import Settings
+from towpath.sandbox.processes import Part, python_command
+
+_STARTED_AT_ONCE = 50
+
+
+class Fleet(Admin):
+    def __init__(self, bench: Bench, name: str, settings: Settings, installation: BusInstallation) -> None:
+        super().__init__(settings, installation)
+        self._supervisor, self._name = bench.supervisor, name
+        self.admin_settings = self._supervisor.home(name) / "admin.yaml"
+        self.agents: dict[str, StandIn] = {}
+
+    async def start_coordinator(self) -> None:
+        settings = self._supervisor.home(self._name) / "coordinator.yaml"
+        await self._supervisor.launch(
+            Part(self._name, python_command("towpath", "coordinator", "--config", settings))
+        )
+
+    async def stop_coordinator(self) -> None:
+        """Gently, so that it leaves its group and the next need not wait for its session to time out."""
+        process = self._supervisor.process(self._name)
+        require(process, f"the coordinator has died; see {self._supervisor.log(self._name)}")
+        assert process
+        process.terminate()
+        async with asyncio.timeout(PATIENCE):
+            while self._supervisor.process(self._name):
+                await asyncio.sleep(0.01)
+
+    async def configure(self, apps: Collection[str], environments: Mapping[str, Sequence[str]]) -> None:
+        """Each app goes through the environments in turn. They name their clusters, which get stand-ins."""
+        documents = []
+        for name in dict.fromkeys(itertools.chain(*environments.values())):
+            self.agents[name] = agent = StandIn(name, self.settings)
+            labels = {environment: "yes" for environment, names in environments.items() if name in names}
+            documents.append(
+                document("Cluster", {"name": name, "labels": labels}, keys=[agent.signer.key.public])
+            )
+        source = {"repo": "https://git.example.com/environments.git"}
+        for app in apps:
+            stages = [
+                {"name": name, "targets": [{"clusters": {name: "yes"}, "namespace": f"{app}-{name}"}]}
+                for name in environments
+            ]
+            documents.append(document("Pipeline", {"name": app}, source=source, environments=stages))
+        await self.add(documents)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """The stand-ins answer by themselves."""
+        async with asyncio.TaskGroup() as tasks:
+            running, waiting = [], list(self.agents.values())
+            while starting := {agent: asyncio.Event() for agent in waiting[:_STARTED_AT_ONCE]}:
+                running += [tasks.create_task(agent.serve(ready)) for agent, ready in starting.items()]
+                await asyncio.gather(*(ready.wait() for ready in starting.values()))
+                del waiting[:_STARTED_AT_ONCE]
+            yield
+            for task in running:
+                task.cancel()
+
+    async def require_everywhere(self, apps: Collection[str], version: str) -> None:
+        """Every stand-in was ordered to apply it, and the journal has every target healthy on it."""
+        async with follow(self.installation, apps) as follower:
+            for app in apps:
+                for name in follower.configuration.environments(app):
+                    there = follower.app(app).environment(name)
+                    require(
+                        there.current and there.current.version == version, f"{app} is not current in {name}"
+                    )
+                    healthy = {
+                        one.target.cluster
+                        for one in there.targets.values()
+                        if one.order.is_good and one.version == version
+                    }
+                    clusters = follower.configuration.clusters.values()
+                    wanted = {one.name for one in clusters if name in one.metadata.labels}
+                    applied = {
+                        one.name for one in self.agents.values() if one.applied.get((app, name)) == version
+                    }
+                    require(healthy == applied == wanted, f"{app} {version} has not reached all of {name}")
+
+
+@asynccontextmanager
+async def open_fleet(bench: Bench) -> AsyncIterator[Fleet]:
+    """With default settings, but for the patience that making a thousand topics takes."""
+    address, name = (await bench.kafka()).address, f"fleet-{uuid.uuid4().hex[:6]}"
+    home = bench.supervisor.home(name)
+    bus_settings = {"url": f"kafka://{address}", "prefix": f"{name}.", "timeout": "1m"}
+    founders = Founders(
+        {"bus": bus_settings}, admin_key=home / "admin.key", coordinator_key=home / "coordinator.key"
+    )
+    write_settings(home / "admin.yaml", founders.admin)
+    write_settings(home / "coordinator.yaml", founders.coordinator)
+    settings = load_settings(home / "admin.yaml", {})
+    async with open_bus(settings.bus) as bus:
+        await provide_topics(settings, bus)
+        fleet = Fleet(bench, name, settings, await find_installation(settings, bus))
+        await fleet.start_coordinator()
+        try:
+            yield fleet
+        finally:
+            bench.supervisor.kill(name)

@@ -1,0 +1,25 @@
+"""One commit changes every object of every app, and all are released at once."""
+
+from functools import partial
+
+from benchmarks.bench import Bench
+from benchmarks.clusters.contenders import floor
+from benchmarks.clusters.crowds import crowd, towpath_crowd
+from benchmarks.clusters.yard import open_yard
+from benchmarks.measuring import interleave
+from benchmarks.results import Result
+
+_APPS = 1000
+
+
+async def measure(bench: Bench) -> list[Result]:
+    async with open_yard(bench) as yard:
+        image = await yard.build()
+        racing = {
+            "Towpath": await towpath_crowd(yard, "many", _APPS, image),
+            "floor": await floor(yard, partial(crowd, "many-floor", _APPS, image)),
+        }
+        ours, bare = await interleave(racing, bench.rounds(2))
+    # What it installed would weigh on the next row.
+    bench.stop()
+    return [Result.at_most(4, f"{_APPS:,} apps of 4 objects, released at once", ours, bare)]
