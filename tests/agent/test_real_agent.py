@@ -44,8 +44,9 @@ async def test_a_prepare_touches_nothing_and_its_apply_runs_what_it_pinned(harne
     harness.image()
     harness.repo.commit({"shop/dev/settings.yaml": config_map()})
     assert (await harness.prepare(sources=sources, pins=apply["pins"]))["render"] == apply["render"]
-    for file in (harness.folder / "cache/lab/prepared").iterdir():
-        assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert {stat.S_IMODE(one.stat().st_mode) for one in harness.folder.glob("cache/lab/prepared/*/*")} == {
+        0o600
+    }
     await harness.stop()
     shutil.rmtree(harness.folder / "cache")
     harness.start()

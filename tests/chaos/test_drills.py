@@ -1,4 +1,4 @@
-"""Real faults while releases flow, on three brokers and two coordinators. docs/reliability.md has the method."""
+"""Real faults while releases flow, on three brokers and two coordinators. See docs/reliability.md."""
 
 import asyncio
 import os

@@ -65,8 +65,16 @@ async def test_a_checkpoint_and_its_tail_give_what_a_whole_replay_gives(stage, m
         await stage.deploy("lab", version)
         await stage.deploy("us", version)
     await eventually(lambda: is_current(stage, "2", "prod"))
-    await stage.stop()
     number = stage.installation.partition_of("shop")
+
+    async def is_saved():
+        return (
+            "2"
+            in (await checkpoints.latest_ledgers(stage.installation, [number]))[number].app("shop").releases
+        )
+
+    await eventually(is_saved)
+    await stage.stop()
     # A checkpoint that was cut short, and one that a stranger wrote, must both be passed over.
     first_part = next(checkpoints.parts_of(Ledger(offset=10**6), number)).model_copy(update={"count": 2})
     await stage.bus.publish(stage.signer("coordinator").message(topics.CHECKPOINTS, "0", first_part, number))

@@ -26,9 +26,12 @@ def live(cluster, namespace):
         return cluster.get(kind, name, namespace)
 
     def target(*, installed=False, generated=None):
+        async def is_installed():
+            return installed
+
         return {
             "namespace": namespace,
-            "live": LiveTarget(cluster.kubeconfig, installed, generated or {}, read),
+            "live": LiveTarget(cluster.kubeconfig, is_installed, generated or {}, read),
         }
 
     return target

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 
@@ -227,7 +228,8 @@ async def test_a_cluster_that_does_not_answer_is_temporary(checkout, tmp_path):
     (tmp_path / "config").write_text(json.dumps(config))
     with pytest.raises(TemporaryError, match="unreachable"):
         await checkout.render(
-            chart("app") | showing("app"), live=LiveTarget(tmp_path / "config", False, {}, None)
+            chart("app") | showing("app"),
+            live=LiveTarget(tmp_path / "config", lambda: asyncio.sleep(0, False), {}, None),
         )
 
 

@@ -83,4 +83,5 @@ def test_a_rule_that_is_broken_on_purpose_is_caught(promise, rule, broken, first
     monkeypatch.setattr(rule, "__code__", broken.__code__)
     with pytest.raises(BrokenPromise, match=promise):
         for seed in range(first, first + 500):
+            print(f"seed {seed}")
             History(seed).run()

@@ -23,7 +23,7 @@ class Manual:
     def __init__(self, site, issuer):
         self.site, self.issuer, self.token = site, issuer, new_token()
         text = PAGE.replace("https://towpath.example.com", site.url)
-        text = text.replace("sha256:THE-HASH", token_hash(self.token))
+        text = re.sub(r"(?<=tokens: \[)sha256:\w+", token_hash(self.token), text)
         self._text = re.sub(r"issuer: https://\S+", f"issuer: {issuer.url}", text)
 
     def blocks(self, heading):

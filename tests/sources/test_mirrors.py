@@ -170,14 +170,23 @@ async def test_a_damaged_cache_heals(mirrors, git_repo, cache, part):
     assert found == [new, "1"]
 
 
-async def test_the_cache_is_bounded_and_leaves_no_checkout_behind(mirrors_with, git_repo, cache):
+async def test_the_cache_of_mirrors_and_checkouts_is_bounded(mirrors_with, git_repo, cache):
     commit = git_repo.commit({"file": "1"})
     (cache / "checkouts" / "left-by-a-killed-process").mkdir(parents=True)
     mirrors = mirrors_with(cacheMegabytes=0)
     for url in (git_repo.url, str(git_repo.path), git_repo.url):
         assert await read(mirrors, url, commit) == "1"
         assert len(list(cache.glob("mirrors/*"))) == 1
-    assert not list(cache.glob("checkouts/*"))
+    for text in "23456":
+        assert await read(mirrors, git_repo.url, git_repo.commit({"file": text})) == text
+    assert sorted((one / "files/file").read_text() for one in cache.glob("checkouts/*")) == list("3456")
+
+
+async def test_a_kept_checkout_is_written_again_if_it_was_cleared_away(mirrors, git_repo, cache):
+    commit = git_repo.commit({"file": "1"})
+    assert await read(mirrors, git_repo.url, commit) == "1"
+    shutil.rmtree(cache)
+    assert await read(mirrors, git_repo.url, commit) == "1"
 
 
 async def test_attributes_neither_drop_files_nor_run_the_users_filters(

@@ -20,6 +20,8 @@ from towpath.agent.site import Address, Site
 from towpath.model.promotion import Promotion, promotion_key
 from towpath.model.status import Report
 
+_BREATHER_SECONDS = 0.2
+
 
 @dataclass
 class _Lane:
@@ -131,6 +133,8 @@ class Dispatcher:
             lane.execution = Execution(order, site, reporter, self._now)
             end, unreported = await lane.execution.run()
             if end.holds and lane.execution.record:
+                # The first look takes some work, which must not hold up the report of the end.
+                await asyncio.sleep(_BREATHER_SECONDS if reporter.has_reported(end.phase) else 0)
                 await Aftermath(end, unreported, lane.execution.record, site, reporter).follow()
             else:
                 reporter.report(end, unreported)

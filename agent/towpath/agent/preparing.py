@@ -3,7 +3,8 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from towpath.agent.drafting import Drafted, draft_steps, objects_of, staged_steps
 from towpath.agent.prepared import Memo, Prepared, PreparedCache
@@ -13,10 +14,10 @@ from towpath.agent.slots import Slots
 from towpath.agent.steps.interface import Bench
 from towpath.images.placing import BadImage, ImagePlacer
 from towpath.kube.cluster import KubeCluster
-from towpath.kube.delivery import Delivery, Policy, Refused
+from towpath.kube.delivery import Delivery, Plan, Policy, Refused
 from towpath.kube.target import KubeTarget
 from towpath.model.base import canonical_json
-from towpath.model.errors import TemporaryError
+from towpath.model.errors import TemporaryError, TowpathError
 from towpath.model.interpolation import placeholders
 from towpath.model.promotion import Promotion, Stage
 from towpath.model.redaction import Redactor
@@ -64,28 +65,44 @@ class Preparer:
         release, recipe = order.release, order.recipe
         running = await read_record(self._target(order, "target"))
         pins = await self._resolve_sources(order) | await self._resolve_digests(order)
-        drafted = await draft_steps(self._bench(order, order.pins | pins, redactor))
+        drafted = await draft_steps(self._bench(order, order.pins | pins, redactor, running))
         for each in drafted:
             pins |= each.draft.pins
+        policy = Policy(recipe.ignore_fields, recipe.health_rules, recipe.drift)
+        deliveries = {
+            stage: Delivery(
+                version=release.version,
+                render="",
+                bundles=[each.draft.bundle for each in drafted if each.stage == stage and each.draft.bundle],
+                secrets=sorted(redactor.forms),
+            )
+            for stage in dict.fromkeys(["target", *(each.stage for each in drafted)])
+        }
+        plans: list[Plan] = []
+        warnings: list[str] = []
+
+        async def plan() -> None:
+            plans[:] = [
+                await self._target(order, stage).plan(deliveries[stage], policy) for stage in deliveries
+            ]
+
+        async def plan_early() -> None:
+            warnings[:] = await self._lost_commits(order, pins, running)
+            # An admission policy may want to see an image that has yet to arrive.
+            with suppress(TowpathError):
+                await plan()
+
         placed = await self._placer.place(
             objects_of(drafted),
             choices=release.images,
             rules=recipe.images,
             fields=recipe.image_fields,
             pins=order.pins | pins,
+            meanwhile=plan_early,
         )
+        if not plans:
+            await plan()
         render = self._hash(drafted)
-        policy = Policy(recipe.ignore_fields, recipe.health_rules, recipe.drift)
-        deliveries = {
-            stage: Delivery(
-                version=release.version,
-                render=render,
-                bundles=[each.draft.bundle for each in drafted if each.stage == stage and each.draft.bundle],
-                secrets=sorted(redactor.forms),
-            )
-            for stage in dict.fromkeys(["target", *(each.stage for each in drafted)])
-        }
-        plans = [await self._target(order, stage).plan(deliveries[stage], policy) for stage in deliveries]
         notes = [*(note for each in drafted for note in each.draft.notes), *placed.notes]
         preparation = Preparation(
             render=render,
@@ -93,13 +110,15 @@ class Preparer:
             images=placed.uses,
             files=[file for each in drafted for file in each.draft.files],
             notes=list(dict.fromkeys(notes + [note for plan in plans for note in plan.notes])),
-            warnings=await self._lost_commits(order, pins, running),
+            warnings=warnings,
         )
         return Prepared(
             preparation=preparation,
             changes=[change for plan in plans for change in plan.changes],
             deliveries={
-                stage: delivery.model_copy(update={"memo": _memo(drafted, stage, preparation).to_json()})
+                stage: delivery.model_copy(
+                    update={"render": render, "memo": _memo(drafted, stage, preparation).to_json()}
+                )
                 for stage, delivery in deliveries.items()
             },
         )
@@ -107,18 +126,21 @@ class Preparer:
     def _target(self, order: Promotion, stage: Stage) -> KubeTarget:
         return self._cluster.target(order.release.app, order.environment, order.target.namespace, stage)
 
-    def _bench(self, order: Promotion, pins: Pins, redactor: Redactor) -> Bench:
+    def _bench(self, order: Promotion, pins: Pins, redactor: Redactor, running: TargetRecord | None) -> Bench:
         stages = {step.title: stage for stage, step in staged_steps(order.recipe)}
 
         @asynccontextmanager
         async def live(step: Step, helm_release: str) -> AsyncIterator[LiveTarget]:
             target = self._target(order, stages[step.title])
-            generated = (await read_record(target) or TargetRecord()).generated.get(step.title, {})
+            record = running if stages[step.title] == "target" else await read_record(target)
+            generated = record.generated.get(step.title, {}) if record else {}
             redactor.add(generated)
-            installed = await target.installed(step.title, helm_release)
             async with target.kubeconfig() as kubeconfig:
                 yield LiveTarget(
-                    kubeconfig=kubeconfig, installed=installed, generated=generated, read=target.read
+                    kubeconfig=kubeconfig,
+                    is_installed=partial(target.installed, step.title, helm_release),
+                    generated=generated,
+                    read=target.read,
                 )
 
         return Bench(

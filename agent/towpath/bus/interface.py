@@ -35,8 +35,9 @@ class Message:
 
     def destination(self, partitions: int) -> Partition:
         """Where it goes in a topic of so many partitions. Raises if no bus may store it."""
-        texts = (self.key, *self.headers, *self.headers.values())
-        size = len(self.value or b"") + sum(len(text.encode()) for text in texts)
+        size = len(self.value or b"") + len(
+            "".join((self.key, *self.headers, *self.headers.values())).encode()
+        )
         if size > MAX_RECORD_BYTES:
             raise PermanentError(
                 f"the record {self.key} for {self.topic} has {size} bytes; the limit is {MAX_RECORD_BYTES}"

@@ -1,10 +1,13 @@
 """Which partition a key belongs to. Here, and not from aiokafka, so that SQLite users never import that."""
 
+from functools import lru_cache
+
 _WORD = 0xFFFFFFFF
 _MIXER = 0x5BD1E995
 _KAFKA_SEED = 0x9747B28C
 
 
+@lru_cache(maxsize=4096)
 def partition_of(key: str, partitions: int) -> int:
     """As Kafka's Java client does it."""
     return (_murmur2(key.encode()) & 0x7FFFFFFF) % partitions

@@ -1,12 +1,11 @@
 """Events to signed messages, and back. The signature covers the record's exact value."""
 
-import uuid
+import os
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import structlog
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
@@ -21,6 +20,8 @@ SIGNATURE_HEADER = "towpath-signature"
 CONTENT_TYPE = "application/cloudevents+json"
 
 P = TypeVar("P", bound=Payload)
+
+_EVENTS: dict[type[Payload], Any] = {}
 
 
 class Unacceptable(PermanentError):
@@ -38,7 +39,7 @@ class Signer:
         self._source = source
 
     def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
-        attributes.setdefault("id", uuid.uuid4().hex)
+        attributes.setdefault("id", os.urandom(16).hex())
         attributes.setdefault("time", datetime.now(UTC))
         return event_of(type(data))(
             source=self._source,
@@ -50,7 +51,7 @@ class Signer:
         )
 
     def seal(self, topic: str, key: str, event: Event[Payload], partition: int | None = None) -> Message:
-        value = event.model_dump_json(exclude_none=True).encode()
+        value = event.__pydantic_serializer__.to_json(event, exclude_none=True)
         headers = {
             "content-type": CONTENT_TYPE,
             KEY_HEADER: self.key.public,
@@ -71,7 +72,9 @@ class Signer:
 
 
 def event_of(payload: type[P]) -> type[Event[P]]:
-    return Event[payload]  # type: ignore[valid-type]
+    if payload not in _EVENTS:
+        _EVENTS[payload] = Event[payload]  # type: ignore[valid-type]
+    return cast("type[Event[P]]", _EVENTS[payload])
 
 
 def open_event(
@@ -111,19 +114,27 @@ def _parse(value: bytes, expected: Iterable[type[P]]) -> Event[P]:
     except ValidationError as error:
         raise Unacceptable("malformed", "; ".join(map(str, mistakes_in(error, model)[:5]))[:1000]) from None
     # Such a time would fail only later, when it is compared or added to.
-    if any(moment.tzinfo is None or not 1970 <= moment.year < 9000 for moment in _times(event)):
+    if _has_a_bad_time(event):
         raise Unacceptable("malformed", "a time in it has no time zone, or is out of range")
     return event
 
 
-def _times(value: object) -> Iterator[datetime]:
-    if isinstance(value, datetime):
-        yield value
-    elif isinstance(value, BaseModel | dict | list | tuple):
-        parts = vars(value) if isinstance(value, BaseModel) else value
-        for part in parts.values() if isinstance(parts, dict) else parts:
-            if not isinstance(part, str | None):
-                yield from _times(part)
+def _has_a_bad_time(event: BaseModel) -> bool:
+    values: list[Any] = [event]
+    for value in values:
+        kind = type(value)
+        if value is None or kind is str or kind is int:
+            continue
+        if kind is list or kind is tuple:
+            values += value
+        elif kind is dict:
+            values += value.values()
+        elif kind is datetime:
+            if value.tzinfo is None or not 1970 <= value.year < 9000:
+                return True
+        elif isinstance(value, BaseModel):
+            values += vars(value).values()
+    return False
 
 
 class Refusals:
@@ -138,6 +149,8 @@ class Refusals:
         self.counts[refusal.kind] += 1
         count = self.counts[refusal.kind]
         if count <= self.ALWAYS_LOGGED or count.bit_count() == 1:
+            import structlog  # Commands rarely get here, and start sooner without it.
+
             structlog.get_logger().warning(
                 "refused a record",
                 topic=record.partition.topic,

@@ -6,8 +6,8 @@ from rich.text import Text
 
 from towpath.cli.phrases import next_line
 from towpath.cli.screen import badge, line, paragraphs, table
+from towpath.model.durations import moment
 from towpath.model.status import Change
-from towpath.rules.world import moment
 from towpath.views.diff import Diff, EnvironmentDiff, PlanGroup, hunk_lines
 from towpath.views.phrases import effects_in_words
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from towpath.cli.screen import badge, line
-from towpath.rules.world import moment
+from towpath.model.durations import moment
 from towpath.views.history import EVENTS, Happening
 from towpath.views.phrases import remarks_on
 

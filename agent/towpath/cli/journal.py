@@ -104,7 +104,7 @@ def import_(
     from towpath.bus.keys import PrivateKey
     from towpath.client.audit.export_file import open_export
     from towpath.coordinator.importing import import_journal
-    from towpath.rules.world import moment
+    from towpath.model.durations import moment
     from towpath.runtime.lifetime import run_main
     from towpath.runtime.logging import configure_logging
 
@@ -130,8 +130,8 @@ async def _verify_bus(settings: "Settings", witnesses: "Witnesses") -> "Verifica
 
 
 def _show(verification: "Verification", what: str, against: list[Path]) -> None:
+    from towpath.model.durations import moment
     from towpath.rules.wording import counted
-    from towpath.rules.world import moment
 
     lines = [f"{flaw.kind}: {flaw.message}" for flaw in verification.flaws]
     lines += [f"ignored: {flaw.message}" for flaw in verification.ignored]

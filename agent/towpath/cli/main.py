@@ -63,8 +63,8 @@ def build(command: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
-    # Imports and parsed objects make much that lives on and little that is cyclic, so collecting is futile.
-    gc.set_threshold(50_000)
+    # Imports make much that lives on and little that is cyclic, so collecting is futile. See `run_main`.
+    gc.set_threshold(1_000_000)
     try:
         build(next(iter(sys.argv[1:]), None))(prog_name="towpath")
     except TowpathError as error:

@@ -8,10 +8,9 @@ from rich.text import Text
 
 from towpath.cli.phrases import ago, finding_lines
 from towpath.cli.screen import Part, badge, line, paragraphs, style_of, table
-from towpath.model.durations import roughly
+from towpath.model.durations import moment, roughly
 from towpath.rules.gates.freeze import unfreeze_command
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 from towpath.views.findings import Finding
 from towpath.views.matrix import by_columns, foremost_stop, pressing_findings, versions_held
 from towpath.views.phrases import cluster_remarks, target_remarks

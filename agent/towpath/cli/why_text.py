@@ -6,10 +6,10 @@ from rich.text import Text
 
 from towpath.cli.phrases import ago, finding_lines, next_line
 from towpath.cli.screen import Part, badge, line, paragraphs, table
+from towpath.model.durations import moment
 from towpath.model.rollout import Signature
 from towpath.rules.refs import short_ref
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 from towpath.views.journey import SETBACKS
 from towpath.views.phrases import target_in_words
 from towpath.views.provenance import Admission, ReleaseView, SourceView, Trace

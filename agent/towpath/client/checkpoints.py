@@ -16,7 +16,8 @@ PART_SIZE = 700_000
 
 
 def parts_of(ledger: Ledger, partition: int) -> Iterator[CheckpointPart]:
-    content = base64.b64encode(zlib.compress(ledger.model_dump_json(exclude_none=True).encode())).decode()
+    packed = zlib.compress(ledger.model_dump_json(exclude_none=True).encode(), level=1)
+    content = base64.b64encode(packed).decode()
     starts = range(0, len(content), PART_SIZE)
     for index, start in enumerate(starts):
         yield CheckpointPart(

@@ -10,10 +10,10 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signing import Signer, Unacceptable
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
+from towpath.model.durations import moment
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.event import Event
 from towpath.model.requests import SYSTEM, Reply, Request, RevisionAdopted
-from towpath.rules.world import moment
 from towpath.runtime.settings.process import Settings
 
 VALIDITY = timedelta(minutes=10)

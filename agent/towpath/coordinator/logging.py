@@ -1,18 +1,30 @@
 """A log line for each journal entry that has been committed. Routine ones show at the level `debug`."""
 
+import logging
+from collections.abc import Iterable
+
 import structlog
+from structlog.typing import FilteringBoundLogger
 
 from towpath.model import facts
 from towpath.model.requests import SYSTEM
 from towpath.rules.engine import Decided
 
 
-def log_entry(decided: Decided) -> None:
+def log_entries(entries: Iterable[Decided]) -> None:
+    log = structlog.get_logger().bind()
+    takes_routine = log.is_enabled_for(logging.DEBUG)
+    for decided in entries:
+        if takes_routine or not isinstance(decided.fact, facts.TargetReported | facts.ChangesListed):
+            _log_entry(log, decided)
+
+
+def _log_entry(log: FilteringBoundLogger, decided: Decided) -> None:
     fact = decided.fact
     about = decided.request or (fact.release if isinstance(fact, facts.ReleaseAccepted) else fact)
     fields = {name: getattr(about, name, None) for name in ("app", "version", "environment", "target")}
     fields |= {} if decided.key == SYSTEM else {"app": decided.key}
-    log = structlog.get_logger().bind(**fields, traceparent=decided.traceparent)
+    log = log.bind(**fields, traceparent=decided.traceparent)
     match fact:
         case facts.RequestAnswered(answer=answer):
             verdict = "accepted" if answer.accepted else "refused"

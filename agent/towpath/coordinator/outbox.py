@@ -4,7 +4,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signing import Signer
 from towpath.coordinator import metrics
-from towpath.coordinator.logging import log_entry
+from towpath.coordinator.logging import log_entries
 from towpath.model.base import content_hash
 from towpath.model.event import Payload
 from towpath.model.facts import Fact
@@ -64,7 +64,7 @@ class Outbox:
         for message, offset in zip(messages, offsets, strict=True):
             if message.topic == topics.JOURNAL:
                 self._engine.ledger.offset = offset + 1
+        log_entries(decided)
         for one in decided:
-            log_entry(one)
             metrics.count(one, self._engine.ledger.app(one.key))
         return len(decided)

@@ -26,13 +26,16 @@ from towpath.rules.decide import is_restless
 from towpath.rules.engine import Engine
 from towpath.rules.ledger import Ledger
 from towpath.rules.world import World
+from towpath.runtime.allowance import Allowance
 from towpath.runtime.metrics import exporting
 from towpath.runtime.retry import backoff
 
 TICK_SECONDS = 0.5
 # Checkpoints expire, so a quiet partition renews its own.
 _RENEW_CHECKPOINT_SECONDS = 24 * 3600
+_WORK_PER_CHECKPOINT = 100
 _QUARANTINE_SECONDS = 60
+_LARGE_BATCH = 20
 _STALL = timedelta(seconds=10)
 
 Suspect = str | tuple[Partition, int]
@@ -78,7 +81,8 @@ class _Tenure:
         self._restless: set[str] = set()
         self._announced: dict[str, dict[str, str]] = {}
         self._listening_since = self._last_seen = datetime.now(UTC)
-        self._unsaved_entries = 0
+        self._prompt_commits = Allowance(burst=30, per_minute=600)
+        self._unsaved_entries, self._saving_seconds = 0, 0.0
         self._saved_at = self._next_tick = time.monotonic()
 
     async def run(self) -> None:
@@ -104,6 +108,9 @@ class _Tenure:
                     self._listening_since = now
                 self._last_seen = now
                 await self._decide(records)
+                # A steady trickle costs the brokers a transaction for each record, unless it may gather.
+                if 0 < len(records) < _LARGE_BATCH and not self._prompt_commits.take():
+                    await asyncio.sleep(self._prompt_commits.seconds_per_turn)
 
     async def _load(self) -> None:
         installation, journal = self._office.installation, Partition(topics.JOURNAL, self._number)
@@ -214,13 +221,17 @@ class _Tenure:
         is_stale = (
             self._engine.ledger.chains and time.monotonic() - self._saved_at > _RENEW_CHECKPOINT_SECONDS
         )
-        if self._unsaved_entries >= self._office.checkpoint_every or is_stale:
+        # However large the state is, a burst of work spends little of its time on checkpoints.
+        is_affordable = time.monotonic() - self._saved_at > _WORK_PER_CHECKPOINT * self._saving_seconds
+        if (self._unsaved_entries >= self._office.checkpoint_every and is_affordable) or is_stale:
             await self._commit_checkpoint()
 
     async def _commit_checkpoint(self) -> None:
         ledger = self._engine.ledger
         ledger.note_signer(self._office.signer.key.public, ledger.offset)
+        began = time.monotonic()
         for part in parts_of(ledger, self._number):
             self._outbox.post(topics.CHECKPOINTS, str(self._number), part, self._number)
+        self._saving_seconds = time.monotonic() - began
         await self._outbox.commit(self._writer, self._consumed)
         self._unsaved_entries, self._saved_at = 0, time.monotonic()

@@ -62,7 +62,7 @@ async def run_coordinator(
     surroundings = Surroundings(office.installation, office.refusals)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(surroundings.run())
-        # Before reading: a transaction that a killed coordinator left open hides the journal until it is fenced.
+        # First, because a killed coordinator's open transaction hides the journal until it is fenced.
         serving = tasks.create_task(_keep_serving(office, surroundings, is_member))
         await _patiently(surroundings.caught_up)
         wanted = [topics.promotions_topic(name) for name in surroundings.world().configuration.clusters]

@@ -7,7 +7,7 @@ from towpath.images.attachments import find_attachments
 from towpath.images.crane import Crane
 from towpath.images.errors import BadImage
 from towpath.images.limits import missing_signature, required_signatures
-from towpath.images.sharing import SharedWork
+from towpath.images.sharing import FreshWork, SharedWork
 from towpath.model.errors import PermanentError
 from towpath.model.image_reference import ImageReference
 from towpath.runtime.settings.registry import RegistrySettings, RequiredSignature
@@ -23,27 +23,38 @@ class Importer:
         self._copies = asyncio.Semaphore(settings.parallel)
         self._lookups = asyncio.Semaphore(_PARALLEL_LOOKUPS)
         self._imports: SharedWork[list[str]] = SharedWork()
+        self._resolutions: FreshWork[str] = FreshWork()
 
     async def resolve(self, image: ImageReference) -> str:
-        return await self._digest(read_address(image, self._settings))
+        return await self._resolutions.join(image, lambda: self._digest(read_address(image, self._settings)))
 
-    async def admit(self, image: ImageReference, digest: str) -> list[str]:
-        """Makes sure that the image exists, is signed as required, and is imported. Gives notes."""
-        return await self._imports.join(image.at(digest), lambda: self._admit(image, digest))
+    async def admit(self, image: ImageReference, digest: str, *, was_seen: bool) -> list[str]:
+        """Makes sure that the image exists, is signed as required, and is imported. Gives notes.
 
-    async def _admit(self, image: ImageReference, digest: str) -> list[str]:
+        It `was_seen` if its source has just named this digest.
+        """
+        return await self._imports.join(image.at(digest), lambda: self._admit(image, digest, was_seen))
+
+    async def _admit(self, image: ImageReference, digest: str, was_seen: bool) -> list[str]:
         source = read_address(image.at(digest), self._settings)
         copy = own_address(image.at(digest), self._settings)
         required = required_signatures(image, self._settings)
         tag = keeping_tag(digest)
         # A complete copy needs nothing from its source, which may be down or may have deleted it.
-        if copy and await self._holds(copy, digest) and not await self._unsigned(copy, required):
+        is_tagged = copy is not None and await self._holds(copy.tagged(tag), digest)
+        if (
+            copy
+            and (is_tagged or await self._holds(copy, digest))
+            and not await self._unsigned(copy, required)
+        ):
             try:
-                await self._write(copy, copy.tagged(tag))
+                if not is_tagged:
+                    await self._write(copy, copy.tagged(tag))
             except PermanentError as error:
                 return [f"{copy} could not be tagged, so registry clean-up may delete it: {error}"]
             return []
-        await self._digest(source)
+        if not was_seen:
+            await self._digest(source)
         if missing := await self._unsigned(source, required):
             raise PermanentError(missing)
         if copy is None:
@@ -51,7 +62,8 @@ class Importer:
         async with self._copies:
             # The image goes last, so that its presence shows that an import was finished.
             notes = await self._copy_attachments(source, copy)
-            await self._write(source, copy.tagged(tag))
+            if not is_tagged:
+                await self._write(source, copy.tagged(tag))
         return [f"{image.repository}: {note}" for note in notes]
 
     async def _copy_attachments(self, source: ImageReference, copy: ImageReference) -> list[str]:
@@ -70,8 +82,6 @@ class Importer:
         return notes
 
     async def _write(self, source: ImageReference, tagged: ImageReference) -> None:
-        if await self._holds(tagged, source.digest):
-            return
         try:
             await self._crane.copy(source, tagged)
         except PermanentError as error:

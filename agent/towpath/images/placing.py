@@ -1,6 +1,6 @@
 """Makes rendered objects name exactly the images of their release, in the cluster's own registry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -44,8 +44,12 @@ class ImagePlacer:
         rules: dict[str, ImageRule],
         fields: list[FieldSelector],
         pins: Pins,
+        meanwhile: Callable[[], Coroutine[None, None, object]] | None = None,
     ) -> Placed:
-        """The objects change only once every image has arrived, so a failed call can be repeated."""
+        """The objects change once every image has arrived, so a failed call can be repeated.
+
+        With `meanwhile` they change first, and it runs beside the imports.
+        """
         survey = Chooser(choices, rules, pins).survey(objects, fields)
         for each in survey.wanted:
             self._check_limits(each)
@@ -60,12 +64,22 @@ class ImagePlacer:
 
         resolved = await all_of(self._resolve(each, pins) for each in images.values())
         digests = dict(zip(images, resolved, strict=True))
-        for import_notes in await all_of(self._admit(images[image], digests[image]) for image in images):
-            notes += import_notes
-
         uses = [self._use(each, digests[each.image]) for each in wanted]
-        for each, use in zip(wanted, uses, strict=True):
-            notes += each.pin_to(use.runs_as)
+
+        def rewrite() -> None:
+            for each, use in zip(wanted, uses, strict=True):
+                notes.extend(each.pin_to(use.runs_as))
+
+        async def admit_all() -> None:
+            for more in await all_of(self._admit(images[image], digests[image], pins) for image in images):
+                notes.extend(more)
+
+        if meanwhile:
+            rewrite()
+            await all_of([admit_all(), meanwhile()])
+        else:
+            await admit_all()
+            rewrite()
         return Placed(
             uses=sorted(dict.fromkeys(uses), key=lambda use: (use.name, use.reference)),
             pins={image_pin(image): digest for image, digest in digests.items() if not image.digest},
@@ -87,9 +101,10 @@ class ImagePlacer:
                 raise PermanentError(f"the release pins it to {digest!r}, which is not a digest")
             return digest
 
-    async def _admit(self, wanted: Wanted, digest: str) -> list[str]:
+    async def _admit(self, wanted: Wanted, digest: str, pins: Pins) -> list[str]:
+        was_resolved = not wanted.image.digest and image_pin(wanted.image) not in pins
         with _naming(wanted):
-            return await self._importer.admit(wanted.image, digest)
+            return await self._importer.admit(wanted.image, digest, was_seen=was_resolved)
 
     def _use(self, wanted: Wanted, digest: str) -> ImageUse:
         if copy := own_address(wanted.image.at(digest), self._settings):

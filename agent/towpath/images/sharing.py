@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from towpath.model.errors import TemporaryError
 
@@ -35,6 +36,30 @@ class SharedWork(Generic[T]):
             if not work.waiters:
                 del self._running[key]
                 await _end([work.task])
+
+
+@dataclass
+class _Queue:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    begun: int = 0
+
+
+class FreshWork(Generic[T]):
+    """As `SharedWork`, but callers share only work that begins after they ask."""
+
+    def __init__(self) -> None:
+        self._shared: SharedWork[T] = SharedWork()
+        self._queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
+
+    async def join(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        queue = self._queues.setdefault(key, _Queue())
+
+        async def in_turn() -> T:
+            async with queue.turn:
+                queue.begun += 1
+                return await start()
+
+        return await self._shared.join((key, queue.begun), in_turn)
 
 
 async def all_of(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

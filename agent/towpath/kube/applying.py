@@ -16,6 +16,7 @@ from towpath.kube.identity import HOLDS_DATA, NAMESPACE, ObjectKey
 from towpath.kube.inventory import Ledger
 from towpath.kube.managed_fields import entries_of, field_set_at, fingerprint
 from towpath.kube.ownership import Claim, Ownership
+from towpath.kube.sight import last_watched
 from towpath.kube.site import Site
 from towpath.kube.yielding import Yielding
 from towpath.model.base import KubeObject
@@ -59,16 +60,29 @@ class Applier:
         self.ownership = Ownership(site)
 
     async def read_ours(self, items: list[Declared]) -> dict[ObjectKey, KubeObject]:
-        """The app's live objects of these kinds, with one list each."""
+        """The app's live objects of these kinds, with at most one list each.
+
+        A watch may lag. That does no harm to an object that will be written, since the write is conditional.
+        """
         selector = {"labelSelector": f"{marks.APP}={self._site.owner.app}"}
-        paths = {
-            item.resource.path(item.key.namespace)
-            for item in items
-            if item.served and item.key in self._ledger.entries and self._ledger.entries[item.key].content
-        }
+        watched, paths = {}, set()
+        for item in items:
+            if not item.served or not (entry := self._ledger.entries.get(item.key)) or not entry.content:
+                continue
+            live = last_watched(self._site, item.resource, item.key)
+            is_as_applied = live and marks.annotations(live).get(marks.CONTENT) == entry.content
+            if (
+                live
+                and is_as_applied
+                and entry.content != item.content
+                and not marks.is_on(item.body, marks.CREATE_ONLY)
+            ):
+                watched[item.key] = live
+            else:
+                paths.add(item.resource.path(item.key.namespace))
         listings = await self._site.each(paths, lambda path: self._site.client.list_all(path, selector))
         # An object that is not found here is read by name, which also meets any error again.
-        return {
+        return watched | {
             ObjectKey.of(found): found
             for _, listing in listings
             if isinstance(listing, tuple)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import aiohttp
+from pydantic_core import from_json
 
 from towpath.kube.api_errors import Rejected, error_for
 from towpath.kube.credentials import Credentials
@@ -194,7 +195,8 @@ class Client:
 def _encode(body: object) -> bytes:
     # An apply patch is parsed as YAML, which has no surrogate pairs and forbids some raw characters.
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
-    return text.translate(_YAML_ESCAPES).encode(errors="replace")
+    is_plain = text.isascii() and "\x7f" not in text
+    return (text if is_plain else text.translate(_YAML_ESCAPES)).encode(errors="replace")
 
 
 _YAML_ESCAPES = {
@@ -203,6 +205,9 @@ _YAML_ESCAPES = {
 
 
 def _decode(content: bytes) -> KubeObject:
+    # Twice as fast as the standard reader, but not as deep.
+    with contextlib.suppress(ValueError, TypeError):
+        return dict(from_json(content))
     try:
         return dict(json.loads(content))
     except (ValueError, TypeError):

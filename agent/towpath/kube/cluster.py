@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from towpath.kube.client import Client, Connection
 from towpath.kube.credentials import Credentials
+from towpath.kube.delivery import Delivery
 from towpath.kube.discovery import Discovery
 from towpath.kube.holds import Holds
 from towpath.kube.identity import ObjectKey, Owner
@@ -16,6 +17,7 @@ from towpath.kube.site import Site
 from towpath.kube.target import KubeTarget
 from towpath.kube.watching import Watches
 from towpath.model.promotion import Stage
+from towpath.runtime.recent import Recent
 from towpath.runtime.settings.kube import KubeSettings
 
 
@@ -48,6 +50,7 @@ class KubeCluster:
         self._home = self._limits.home(connection.credentials.namespace)
         self._discovery = Discovery(Client(connection))
         self._object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock] = WeakValueDictionary()
+        self._deliveries: Recent[Delivery] = Recent(megabytes=3)
         self._targets: dict[Owner, KubeTarget] = {}
         self.holds = Holds(connection, watches, self._limits, self._home)
 
@@ -78,6 +81,7 @@ class KubeCluster:
                 home=self._home,
                 seal_key=self._seal_key,
                 object_locks=self._object_locks,
+                deliveries=self._deliveries,
             )
             self._targets[owner] = KubeTarget(site, self.holds)
         return self._targets[owner]

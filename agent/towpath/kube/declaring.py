@@ -1,7 +1,6 @@
 """Turns rendered manifests into the objects that a target declares: named, placed and within the limits."""
 
 import base64
-import json
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -57,6 +56,10 @@ class Declared:
     @cached_property
     def content(self) -> str:
         return content_hash(canonical_json(self.body))[:32]
+
+    @property
+    def size(self) -> int:
+        return len(canonical_json(self.body))
 
     @property
     def path(self) -> str:
@@ -118,8 +121,9 @@ async def declare(site: Site, delivery: Delivery, promotion: str) -> Declaration
 def _declared(
     site: Site, bundle: Bundle, manifest: Manifest, resource: Resource, suffix: str, *, served: bool
 ) -> Declared:
-    body: KubeObject = json.loads(json.dumps(manifest.object))
-    metadata = body["metadata"]
+    # Nothing below these two levels is changed in place.
+    body = dict(manifest.object)
+    metadata = body["metadata"] = dict(body["metadata"])
     generated = not metadata.get("name")
     if generated:
         metadata["name"] = metadata.pop("generateName")[:_LONGEST_PREFIX] + suffix

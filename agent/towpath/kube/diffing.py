@@ -20,6 +20,7 @@ _CHANGES_BY_ITSELF = ("managedFields", "resourceVersion", "generation", "uid", "
 _MOST_LINES = 400
 _LONGEST_LINE = 500
 _LARGEST_CONTEXT = 2000
+_PLAIN = re.compile(r"(?!(true|false|null)$)[A-Za-z/*…][ -~]*")
 _ABSENT: Any = object()
 
 
@@ -32,7 +33,8 @@ def differences(before: KubeObject, after: KubeObject) -> list[str]:
     return [format_path(path) for path in _differing(settable_part(before), settable_part(after), ())]
 
 
-def unified_diff(before: KubeObject | None, after: KubeObject, hide: Hide) -> str:
+def unified_diff(before: KubeObject | None, after: KubeObject, hide: Hide | None) -> str:
+    """Without `hide`, there is nothing secret."""
     old, new = _masked(_shown_part(before) if before else _ABSENT, _shown_part(after), (), hide)
     lines = [
         line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
@@ -69,10 +71,13 @@ def _shown_part(kube_object: KubeObject) -> KubeObject:
     return shown
 
 
-def _masked(old: Any, new: Any, path: Path, hide: Hide) -> tuple[Any, Any]:
+def _masked(old: Any, new: Any, path: Path, hide: Hide | None) -> tuple[Any, Any]:
     """Both sides at once, so that a hidden value which changed still shows as a change."""
-    if old == new and isinstance(old, dict | list) and len(json.dumps(old)) > _LARGEST_CONTEXT:
-        return "…", "…"
+    if old == new:
+        if isinstance(old, dict | list) and len(json.dumps(old)) > _LARGEST_CONTEXT:
+            return "…", "…"
+        if hide is None:
+            return old, new
     shapes = {type(side) for side in (old, new) if side is not _ABSENT}
     if shapes == {dict}:
         sides: list[Any] = [{} if side is _ABSENT else side for side in (old, new)]
@@ -88,7 +93,7 @@ def _masked(old: Any, new: Any, path: Path, hide: Hide) -> tuple[Any, Any]:
     elif shapes & {dict, list}:
         return _masked(old, _ABSENT, path, hide)[0], _masked(_ABSENT, new, path, hide)[1]
     else:
-        shown = [side if side is _ABSENT else hide(path, side) for side in (old, new)]
+        shown = [side if side is _ABSENT or hide is None else hide(path, side) for side in (old, new)]
         if old != new and shown[0] == shown[1] and MASK in str(shown[0]):
             shown = [f"{shown[0]} (before)", f"{shown[1]} (after)"]
     return _ABSENT if old is _ABSENT else shown[0], _ABSENT if new is _ABSENT else shown[1]
@@ -96,7 +101,7 @@ def _masked(old: Any, new: Any, path: Path, hide: Hide) -> tuple[Any, Any]:
 
 def _lines(node: Any, indent: str) -> Iterator[str]:
     """Reads like YAML. PyYAML would take seconds for a large CRD."""
-    entries = [(f"{key}:", value) for key, value in node.items()] if isinstance(node, dict) else []
+    entries = [(f"{key}:", node[key]) for key in sorted(node)] if isinstance(node, dict) else []
     for head, value in entries or [("-", item) for item in node]:
         if isinstance(value, dict) and value and head == "-":
             first, *rest = _lines(value, indent + "  ")
@@ -112,5 +117,5 @@ def _lines(node: Any, indent: str) -> Iterator[str]:
 
 
 def _scalar(value: Any) -> str:
-    is_plain = isinstance(value, str) and re.fullmatch(r"(?!(true|false|null)$)[A-Za-z/*…][ -~]*", value)
+    is_plain = isinstance(value, str) and _PLAIN.fullmatch(value)
     return value if is_plain else json.dumps(value, ensure_ascii=False)

@@ -137,6 +137,7 @@ class Ledger:
         if earlier and (self.inventory.promotion, earlier[-1].seal) == (promotion, stored.seal):
             return
         stored.chunks = await self._shelf.put_large(stored.name, content)
+        self._site.deliveries.put((self._site.owner, stored.seal), delivery, len(content))
         stored.succeeded = any(other.succeeded for other in earlier if other.seal == stored.seal)
         renders = [*(other for other in earlier if other.seal != stored.seal), stored]
         # However many releases fail, the last good one and the one to roll back to from there stay.
@@ -146,6 +147,10 @@ class Ledger:
         await self.save()
         if len(self.inventory.renders) < len(renders):
             await self._sweep()
+
+    def has_begun(self, delivery: Delivery, promotion: str) -> bool:
+        current = [(stored.version, stored.render) for stored in self.inventory.renders[-1:]]
+        return self.inventory.promotion == promotion and current == [(delivery.version, delivery.render)]
 
     async def succeed(self) -> None:
         self.inventory.succeeded = self.inventory.renders[-1].succeeded = True
@@ -173,7 +178,8 @@ class Ledger:
         """
         deliveries = []
         for stored in reversed(self.inventory.renders):
-            if delivery := await (self._read(stored) if only_to_mask else self._open(stored)):
+            known = self._site.deliveries.get((self._site.owner, stored.seal))
+            if delivery := known or await (self._read(stored) if only_to_mask else self._open(stored)):
                 deliveries.append(delivery)
             is_current = stored is self.inventory.renders[-1]
             if self.inventory.succeeded if is_current else stored.succeeded:

@@ -15,7 +15,7 @@ from towpath.kube.declaring import Declarations, Declared, declare
 from towpath.kube.delivery import Delivery, OnProgress, Outcome, Policy, Progress, Refused
 from towpath.kube.health.judging import Judge, judge_with
 from towpath.kube.hooks import HookRunner
-from towpath.kube.identity import DEFINITION, ObjectKey
+from towpath.kube.identity import DEFINITION, JOB, ObjectKey
 from towpath.kube.inventory import Entry, Ledger
 from towpath.kube.ordering import FOUNDATIONS, is_custom, wave_of
 from towpath.kube.pruning import Pruner
@@ -88,14 +88,17 @@ class Rollout:
             list(self._changes.values()), list(map(self._secrecy.scrubbed, problems)), self._unchecked
         )
 
-    async def _begin(self) -> None:
+    async def _begin(self, *, only_to_finish: bool = False) -> None:
         if self._has_begun:
+            return
+        ledger = await Ledger.load(self._site)
+        earlier = await ledger.live_deliveries(only_to_mask=True)
+        if only_to_finish and ledger.has_begun(self._delivery, self._promotion):
+            self._equip(ledger, [self._delivery, *earlier], Declarations())
             return
         declarations = await declare(self._site, self._delivery, self._promotion)
         if declarations.problems:
             raise Refused(*declarations.problems)
-        ledger = await Ledger.load(self._site)
-        earlier = await ledger.live_deliveries(only_to_mask=True)
         self._equip(ledger, [self._delivery, *earlier], declarations)
         await ledger.begin(self._delivery, declarations.items, self._promotion)
         self._has_begun = True
@@ -124,11 +127,17 @@ class Rollout:
         await self._hooks.run(items, f"post-{moment}")
         if items[0].bundle.run_tests and not self._rollback:
             await self._hooks.run(items, "test")
-        await self._prune(lambda entry: entry.dropped and entry.step == step)
-        if step not in inventory.installed:
+        has_pruned = await self._prune(lambda entry: entry.dropped and entry.step == step)
+        if is_first := step not in inventory.installed:
             inventory.installed.append(step)
             inventory.done.append(f"{step} {moment}")
-        await self._ledger.save()
+        # Otherwise a restart that does not know of this merely finds every object unchanged.
+        if (
+            is_first
+            or has_pruned
+            or any(item.hook or item.generated or item.key.type == JOB for item in items)
+        ):
+            await self._ledger.save()
 
     async def _moment(self, items: list[Declared]) -> str:
         bundle = items[0].bundle
@@ -147,7 +156,9 @@ class Rollout:
             if definitions := {key: one.after for key, one in results.items() if key.type == DEFINITION}:
                 await wait_until_healthy(self._site, sight, definitions, Judge([]).judge, self._tell)
             await self._hooks.run(items, f"pre-{moment}")
-            results |= await self._apply([item for item in objects if item not in foundations], sight)
+            results |= await self._apply(
+                [item for item in objects if wave_of(item.key) != FOUNDATIONS], sight
+            )
             changed = {key for key, one in results.items() if one.effect not in ("unchanged", "adopted")}
             self._unchecked = await wait_until_healthy(
                 self._site,
@@ -170,7 +181,7 @@ class Rollout:
         return await self._waves.apply(objects, sight)
 
     async def _finish(self) -> None:
-        await self._begin()
+        await self._begin(only_to_finish=True)
         evidence = await self._failed_runs() if self._rollback else set()
         await self._prune(lambda entry: entry.dropped and entry.key not in evidence)
         steps = {bundle.step for bundle in self._delivery.bundles}
@@ -210,10 +221,11 @@ class Rollout:
         await self._prune(lambda _: True, patience=math.inf)
         await ledger.erase()
 
-    async def _prune(self, wanted: Callable[[Entry], bool], patience: float = _FINALIZER_SECONDS) -> None:
+    async def _prune(self, wanted: Callable[[Entry], bool], patience: float = _FINALIZER_SECONDS) -> bool:
         if entries := list(filter(wanted, self._ledger.entries.values())):
             self._tell(Progress("pruning"))
             await Pruner(self._site, self._ledger).prune(entries, self._record, self._tell, patience)
+        return bool(entries)
 
     def _record(self, change: Change) -> None:
         # After a retry the object is unchanged, but the first attempt's effect is the one that counts.

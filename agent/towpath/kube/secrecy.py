@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 from typing import Any
 
 from towpath.kube.applying import Applied
@@ -25,6 +26,7 @@ _QUOTED_VALUE = re.compile(
 )
 _WHOLE_STRUCTURE = re.compile(r"(Invalid value: )[\w.&*\[\]]*\{.{200,}\}(?=: )", re.DOTALL)
 _LONGEST_MESSAGE = 1500
+_LARGEST_QUICK_DIFF = 5000
 
 
 class Secrecy:
@@ -63,9 +65,13 @@ class Secrecy:
         is_new = applied.effect == "created" or applied.before is None
         before, after = (None, item.body) if is_new else (applied.before, applied.after)
         is_encrypted = item.encrypted or (item.key.kind, item.key.name) in self._encrypted
-        diff = await asyncio.to_thread(
-            unified_diff, before, after, lambda path, value: self._hide(item.key, is_encrypted, path, value)
-        )
+        may_hold_secrets = is_encrypted or item.key.type == SECRET or self._redactor.forms
+        hide = partial(self._hide, item.key, is_encrypted) if may_hold_secrets else None
+        # A thread costs more than a small diff, and a large one would stall the loop.
+        if item.size > _LARGEST_QUICK_DIFF:
+            diff = await asyncio.to_thread(unified_diff, before, after, hide)
+        else:
+            diff = unified_diff(before, after, hide)
         return item.change("run" if item.generated else applied.effect, diff, applied.note)
 
     def _hide(self, key: ObjectKey, is_encrypted: bool, path: Path, value: Any) -> Any:

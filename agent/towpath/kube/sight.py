@@ -14,7 +14,7 @@ from towpath.model.base import KubeObject
 from towpath.model.errors import TowpathError
 
 # Lets a burst of events arrive, so that it is judged once.
-_BURST_SECONDS = 0.01
+_BURST_SECONDS = 0.005
 
 
 class Sight:
@@ -104,6 +104,14 @@ class Sight:
         elif (key := ObjectKey.of(kube_object)) in self._followed:
             self._last_seen[key] = kube_object
             self.wake()
+
+
+def last_watched(site: Site, resource: Resource, key: ObjectKey) -> KubeObject | None:
+    """From a watch that happens to be open."""
+    for namespace in (None, key.namespace):
+        if watch := site.watches.if_open(site.client, Query(resource, namespace, labels=APP)):
+            return watch.objects.get((key.namespace, key.name))
+    return None
 
 
 def _is_before(position: str, kube_object: KubeObject) -> bool:

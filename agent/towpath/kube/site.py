@@ -1,18 +1,21 @@
 """What every part of the apply path needs to know about the target that it works on."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from towpath.kube.client import Client
+from towpath.kube.delivery import Delivery
 from towpath.kube.discovery import Discovery
 from towpath.kube.identity import ObjectKey, Owner
 from towpath.kube.limits import Limits
 from towpath.kube.marks import manager_of
 from towpath.kube.watching import Watches
 from towpath.model.errors import TowpathError
+from towpath.runtime.recent import Recent
 from towpath.runtime.settings.kube import KubeSettings
 
 Item = TypeVar("Item")
@@ -30,6 +33,8 @@ class Site:
     home: str
     seal_key: bytes
     object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock]
+    deliveries: Recent[Delivery]
+    """By seal."""
 
     @property
     def manager(self) -> str:
@@ -47,15 +52,18 @@ class Site:
         self, items: Iterable[Item], work: Callable[[Item], Awaitable[Result]]
     ) -> list[tuple[Item, Result | TowpathError]]:
         """Works on all items, whichever fail. A large app takes only half of the requests in flight."""
-        share = asyncio.Semaphore(max(1, self.settings.concurrency // 2))
+        waiting = deque(enumerate(items))
+        results: dict[int, tuple[Item, Result | TowpathError]] = {}
 
-        async def attempt(item: Item) -> tuple[Item, Result | TowpathError]:
-            async with share:
+        async def take_turns() -> None:
+            while waiting:
+                position, item = waiting.popleft()
                 try:
-                    return item, await work(item)
+                    results[position] = item, await work(item)
                 except TowpathError as error:
-                    return item, error
+                    results[position] = item, error
 
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(attempt(item)) for item in items]
-        return [task.result() for task in tasks]
+            for _ in range(min(len(waiting), max(1, self.settings.concurrency // 2))):
+                group.create_task(take_turns())
+        return [results[position] for position in range(len(results))]

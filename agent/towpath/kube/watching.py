@@ -152,6 +152,10 @@ class Watches:
         watch.add(query.namespace, listener)
         return watch
 
+    def if_open(self, client: Client, query: Query) -> Watch | None:
+        watch = self._watches.get((client.user, query))
+        return watch if watch and watch.in_sync else None
+
     async def join_widest(self, client: Client, query: Query, listener: Listener) -> Watch:
         """Where the agent's rights allow, one watch serves all namespaces."""
         wide = replace(query, namespace=None)

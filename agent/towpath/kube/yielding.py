@@ -1,6 +1,7 @@
 """Leaves alone the fields that others rightly set: replicas, blanks, and what a pipeline ignores."""
 
 import copy
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -41,7 +42,7 @@ class Yielding:
 
     async def body_for(self, item: Declared, live: KubeObject | None) -> KubeObject:
         """A copy of the declared object. A new object gets all its declared values."""
-        body = copy.deepcopy(item.body)
+        body: KubeObject = json.loads(json.dumps(item.body))
         if live is None:
             return body
         for path in selected_paths(self._ignored, body):

@@ -27,6 +27,8 @@ from towpath.model.scalars import typed_unless_lossy
 
 KubeObject = dict[str, Any]
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+
 
 class Mutable(BaseModel):
     """camelCase outside, snake_case inside. Unknown fields are ignored, so that versions can mix."""
@@ -63,7 +65,7 @@ def content_hash(content: bytes) -> str:
 
 
 def canonical_json(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _CANONICAL.encode(value).encode()
 
 
 def text_like(pattern: str, expected: str) -> tuple[AfterValidator, WithJsonSchema]:

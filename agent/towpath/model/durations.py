@@ -1,7 +1,7 @@
-"""Lengths of time, as people write them."""
+"""Lengths of time and moments, as people write them."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 _SPELLINGS = {
     0.001: "ms",
@@ -47,3 +47,7 @@ def roughly(duration: timedelta) -> str:
     """For messages: the two largest units, to the second."""
     exact = format_duration(timedelta(seconds=max(0, round(duration.total_seconds()))))
     return "".join(re.findall(r"\d+[a-z]+", exact)[:2])
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

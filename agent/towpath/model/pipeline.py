@@ -145,7 +145,7 @@ class Environment(Model):
     """How long the release must have been current and healthy in the environments before."""
     windows: list[Window] = Field(default_factory=list)
     depends_on: list[Dependency] = Field(default_factory=list)
-    rollout: RolloutPolicy = RolloutPolicy()
+    rollout: RolloutPolicy = Field(default_factory=RolloutPolicy)
     drift: DriftPolicy = "repair"
     before_rollout: list[Step] = Field(default_factory=list)
     """Once, on one target, before any other is touched."""

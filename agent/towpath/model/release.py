@@ -69,7 +69,7 @@ class Release(Model):
     revisions: dict[str, str] = Field(default_factory=dict)
     """By source, where the request named one."""
     images: list[ImageChoice] = Field(default_factory=list)
-    origin: Origin = Origin()
+    origin: Origin = Field(default_factory=Origin)
     annotations: dict[str, str] = Field(default_factory=dict)
     based_on: Version | None = None
     by: str

@@ -52,7 +52,7 @@ class ReleaseRequest(AppRequest):
     images: list[ImageRequest] = Field(default_factory=list)
     based_on: Version | None = Field(default=None, alias="from")
     """A version or an environment whose whole lock to start from, or `none` to carry nothing over."""
-    origin: Origin = Origin()
+    origin: Origin = Field(default_factory=Origin)
     annotations: dict[str, str] = Field(default_factory=dict)
 
     def image_choices(self) -> list[ImageChoice]:

@@ -62,6 +62,12 @@ class Tally:
     written: int = 0
     aliased: int = 0
 
+    def add_if_allowed(self, more: "Tally") -> bool:
+        if self.written + more.written > MAX_NODES or self.aliased + more.aliased > MAX_ALIASED_NODES:
+            return False
+        self.written, self.aliased = self.written + more.written, self.aliased + more.aliased
+        return True
+
 
 def decode_text(content: bytes, file: str) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig")
@@ -110,9 +116,9 @@ def read_yaml(
     except yaml.MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        lines = text.split("\n")
+        lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
         # Without a real space after its colon, a key runs on into the next line.
-        line -= line > 1 and ":\xa0" in lines[line - 2]
+        line -= ":\xa0" in "".join(lines[max(0, line - 2) : line - 1])
         written = "".join(lines[line - 1 : line])
         general = f"{error.problem} {error.context or ''}".strip()
         cause = next((words for sign, words in _USUAL_SLIPS.items() if re.search(sign, written)), general)

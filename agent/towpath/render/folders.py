@@ -7,9 +7,10 @@ from typing import Any
 
 from towpath.model.errors import InputError
 from towpath.model.manifest import Manifest
-from towpath.model.yaml_text import YamlDocument, decode_text, read_yaml
+from towpath.model.yaml_text import YamlDocument, decode_text
 from towpath.render.job import Job
 from towpath.render.manifests import manifests_in
+from towpath.render.parsing import read_manifests
 from towpath.render.repository import RepoPath
 from towpath.render.sops import read_plaintext
 from towpath.runtime.files import MAX_FILE_BYTES
@@ -83,7 +84,7 @@ def _may_hold_manifests(file: RepoPath) -> bool:
 
 def _documents(job: Job, file: RepoPath, content: bytes) -> list[YamlDocument]:
     try:
-        documents = read_yaml(content, str(file), tally=job.tally)
+        documents = read_manifests(content, str(file), job.tally)
     except InputError as error:
         if _MANIFEST_WORDS.search(content.replace(b"\0", b"").decode(errors="replace")):
             raise

@@ -76,6 +76,8 @@ class Job:
     ) -> Finished:
         """`env` changes ours. None removes a variable."""
         variables = {**os.environ, "TMPDIR": str(self.scratch), **(env or {})}
+        # These programs are written in Go and end soon, so they need not collect garbage as often.
+        variables |= {"GOGC": "800", "GOMEMLIMIT": f"{self.settings.memory_megabytes // 5}MiB"}
         finished = await run_program(
             [find_program(program), *arguments],
             timeout=self.settings.timeout.total_seconds(),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from towpath.model.errors import InputError
@@ -35,13 +36,13 @@ class RepoPath:
         if "\0" in relative:
             raise InputError(f"{self}: {relative!r} is not a path")
         joined = Path(os.path.normpath(self.path / relative))
-        if not joined.is_relative_to(self.root):
+        if not self._contains(joined):
             raise InputError(f"{self}: {relative} lies outside the repository")
         return RepoPath(self.root, joined, self.origin)
 
     @property
     def relative(self) -> str:
-        return self.path.relative_to(self.root).as_posix()
+        return str(self.path)[len(str(self.root).rstrip("/")) + 1 :] or "."
 
     @property
     def name(self) -> str:
@@ -52,11 +53,15 @@ class RepoPath:
         return self if self.path == self.root else self / ".."
 
     def resolved(self) -> "RepoPath":
+        return self._resolved
+
+    @cached_property
+    def _resolved(self) -> "RepoPath":
         real = Path(os.path.realpath(self.path))
-        if not real.is_relative_to(self.root):
+        if not self._contains(real):
             raise InputError(f"{self}: a symbolic link leads outside the repository")
         # A developer's own clone keeps credentials there.
-        if ".git" in real.relative_to(self.root).parts:
+        if ".git" in real.parts[len(self.root.parts) :]:
             raise InputError(f"{self}: .git is not part of a commit")
         return RepoPath(self.root, real, self.origin)
 
@@ -98,6 +103,9 @@ class RepoPath:
                 raise InputError(f"{self}: holds more than {MAX_FILES} files and folders")
             if not found.is_folder():
                 yield found
+
+    def _contains(self, path: Path) -> bool:
+        return path.parts[: len(self.root.parts)] == self.root.parts
 
     def _walk(self, above: tuple[Path, ...]) -> Iterator["RepoPath"]:
         real = self.resolved().path

@@ -18,7 +18,7 @@ from towpath.sources.mirrors import GitMirrors
 class LiveTarget:
     kubeconfig: Path
     """Self-contained and of the target's own identity: a chart's `lookup` reads with it."""
-    installed: bool
+    is_installed: Callable[[], Awaitable[bool]]
     generated: dict[str, str]
     """What an earlier render of this target returned as `generated`."""
     read: Callable[[str, str, str], Awaitable[KubeObject | None]]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from towpath.model.durations import moment
 from towpath.model.event import Event
 from towpath.model.facts import Fact, JournalRestored, RequestAnswered, RolloutEnded
 from towpath.model.requests import Answer, Request
@@ -18,7 +19,7 @@ from towpath.rules.ledger import Ledger
 from towpath.rules.orders import Dispatch, dispatches
 from towpath.rules.reports import take_status
 from towpath.rules.tracing import trace_of
-from towpath.rules.world import World, moment
+from towpath.rules.world import World
 
 LONGEST_VALIDITY = timedelta(days=1)
 _MOST_STEPS = 100_000

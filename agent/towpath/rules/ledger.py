@@ -35,7 +35,7 @@ class Ledger(Mutable):
     """The next journal offset to read."""
     chains: dict[str, Chain] = Field(default_factory=dict)
     apps: dict[str, AppState] = Field(default_factory=dict)
-    configuration: Configuration = Configuration()
+    configuration: Configuration = Field(default_factory=Configuration)
     """Empty but in the partition of `_system`."""
     signers: dict[str, int] = Field(default_factory=dict)
     """Each coordinator key that has signed here, and the offset where its entries end. The latest is last."""

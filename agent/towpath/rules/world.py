@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from towpath.model.durations import moment
 from towpath.model.promotion import Target
 from towpath.model.rollout import Wait
 from towpath.model.state import ReleaseState, TargetState
@@ -14,10 +15,6 @@ MISSED_HEARTBEATS = 3
 CLOCK_TOLERANCE = timedelta(minutes=5)
 LISTENING_GRACE = timedelta(seconds=20)
 _SLACK = timedelta(seconds=5)
-
-
-def moment(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @dataclass(frozen=True)

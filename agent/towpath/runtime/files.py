@@ -7,6 +7,7 @@ from typing import BinaryIO
 from towpath.model.errors import InputError
 
 MAX_FILE_BYTES = 64 * 2**20
+_USUAL_BYTES = 2**16
 
 
 def read_file(path: Path) -> bytes:
@@ -18,7 +19,10 @@ def read_file(path: Path) -> bytes:
 
 
 def read_bounded(stream: BinaryIO, name: str) -> bytes:
-    content = stream.read(MAX_FILE_BYTES + 1)
+    # Asking for the most at once would allocate it for every small file.
+    content = stream.read(_USUAL_BYTES)
+    if len(content) == _USUAL_BYTES:
+        content += stream.read(MAX_FILE_BYTES + 1 - _USUAL_BYTES)
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{name}: larger than {MAX_FILE_BYTES // 2**20} MiB")
     return content

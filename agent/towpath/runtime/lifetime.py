@@ -1,6 +1,7 @@
 """Runs a process's main coroutine, so that a signal unwinds it and its clean-ups run."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ T = TypeVar("T")
 def run_main(main: Coroutine[Any, Any, T], *, is_service: bool = False) -> T:
     """Being told to stop is a service's normal end; for a command it is the shell's 128 + signal."""
     received: list[int] = []
+    gc.freeze()
+    gc.set_threshold(50_000)
 
     async def interruptible() -> T:
         task = asyncio.ensure_future(main)

@@ -6,7 +6,7 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 from towpath.runtime.locks import POLL_SECONDS, try_lock
@@ -31,7 +31,7 @@ async def in_use(folder: Path) -> AsyncIterator[None]:
 async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
     """A private folder that goes at the end. Those that a killed process left go at the next start."""
     parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    await asyncio.to_thread(_remove_abandoned, parent)
+    await asyncio.to_thread(remove_idle, parent)
     folder = parent.resolve() / secrets.token_hex(8)
     try:
         async with in_use(folder):
@@ -53,9 +53,10 @@ def trim(parent: Path, megabytes: float) -> None:
             excess -= size
 
 
-def _remove_abandoned(parent: Path) -> None:
+def remove_idle(parent: Path, is_spared: Callable[[Path], bool] = lambda _: False) -> None:
     for folder in parent.iterdir():
-        _remove_if_idle(folder)
+        if not is_spared(folder):
+            _remove_if_idle(folder)
 
 
 def _remove_if_idle(folder: Path) -> bool:

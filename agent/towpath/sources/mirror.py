@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
+# Measuring the cache reads all of it.
+_TRIM_SECONDS = 60
 _DAMAGE = re.compile(
     r"corrupt|inflate|object file .* is empty|bad (object|config|tree)|unable to (read|unpack|update local)"
     r"|cannot lock ref|not a git repository: |did not send all necessary|unresolved delta"
@@ -47,7 +49,8 @@ class Mirror:
         self._fetching = asyncio.Lock()
         self._last_fetch_began = float("-inf")
         self._last_fetch_error: TowpathError | None = None
-        self._discarded_at = float("-inf")
+        self._discarded_at = self._trimmed_at = float("-inf")
+        self._answers: dict[tuple[str, ...], str] = {}
 
     async def healing(self, operation: Callable[[], Awaitable[T]]) -> T:
         """Every use goes through here. When Git cannot read the mirror, it is dropped and fetched afresh."""
@@ -73,6 +76,13 @@ class Mirror:
         timeout = self._settings.timeout.total_seconds()
         return await run_git(self._repository, *arguments, timeout=timeout, env=env)
 
+    async def query(self, *arguments: str) -> str:
+        """As `git`, for a question whose answer only a fetch can change."""
+        answers = self._answers
+        if arguments not in answers:
+            answers[arguments] = await self.git(*arguments)
+        return answers[arguments]
+
     async def refresh(self) -> None:
         """Callers share a fetch, but only one that began after they asked: an earlier one may miss a push."""
         asked = time.monotonic()
@@ -84,6 +94,8 @@ class Mirror:
                     self._last_fetch_error = None
                 except TowpathError as error:
                     self._last_fetch_error = error
+                finally:
+                    self._answers = {}
                 self._last_fetch_began = began
             if self._last_fetch_error:
                 raise self._last_fetch_error
@@ -95,7 +107,7 @@ class Mirror:
     async def refs(self, containing: str | None = None) -> dict[str, str]:
         """The full name of each branch and tag, and what it points to."""
         narrowing = [f"--contains={containing}"] if containing else []
-        listing = await self.git("for-each-ref", "--format=%(refname) %(objectname)", *narrowing)
+        listing = await self.query("for-each-ref", "--format=%(refname) %(objectname)", *narrowing)
         return dict(line.split(" ") for line in listing.split("\n") if line)
 
     async def commit(self, object_id: str) -> str | None:
@@ -103,7 +115,7 @@ class Mirror:
         if not self._repository.exists():
             return None
         try:
-            return (await self.git("rev-parse", "--quiet", "--verify", f"{object_id}^{{commit}}")).strip()
+            return (await self.query("rev-parse", "--quiet", "--verify", f"{object_id}^{{commit}}")).strip()
         except GitFailed as failure:
             if _shows_damage(failure):
                 raise
@@ -111,12 +123,14 @@ class Mirror:
 
     async def _fetch(self) -> None:
         async with locked(self._folder / "writing"):
-            if not self._repository.exists():
+            if is_new := not self._repository.exists():
                 await self._create()
             await asyncio.to_thread(self._remove_leftovers)
             refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             await self._ask_server("fetch", "--quiet", "--prune", "--no-tags", "--", self._address, *refspecs)
-        await asyncio.to_thread(trim, self._folder.parent, self._settings.cache_megabytes)
+        if is_new or time.monotonic() - self._trimmed_at > _TRIM_SECONDS:
+            self._trimmed_at = time.monotonic()
+            await asyncio.to_thread(trim, self._folder.parent, self._settings.cache_megabytes)
 
     async def _create(self) -> None:
         unfinished = self._folder / "new.git"
@@ -145,7 +159,7 @@ class Mirror:
     async def _discard(self, unless_done_since: float) -> None:
         async with self._fetching, locked(self._folder / "writing"):
             if self._discarded_at < unless_done_since:
-                self._discarded_at = time.monotonic()
+                self._discarded_at, self._answers = time.monotonic(), {}
                 discarded = self._folder / "discarded.git"
                 shutil.rmtree(discarded, ignore_errors=True)
                 with contextlib.suppress(FileNotFoundError):

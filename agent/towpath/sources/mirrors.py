@@ -3,13 +3,13 @@
 import contextlib
 import re
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from pathlib import Path
 
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError, TowpathError
 from towpath.runtime.settings.git import GitSettings
-from towpath.sources.disk import scratch_folder
+from towpath.sources.checkouts import Checkouts
 from towpath.sources.git_commands import WITHOUT_USER_CONFIGURATION, GitFailed
 from towpath.sources.mirror import Mirror
 from towpath.sources.revisions import permitted_commit
@@ -25,6 +25,7 @@ class GitMirrors:
         self._cache = cache.absolute()
         self._settings = settings
         self._mirrors: dict[str, Mirror] = {}
+        self._checkouts = Checkouts(self._cache / "checkouts")
 
     async def resolve(self, repo: str, revision: str | None = None, branch: str | None = None) -> str:
         """The full commit of `revision`, or else of the tip of `branch`, or else of the default branch."""
@@ -40,10 +41,15 @@ class GitMirrors:
 
     @contextlib.asynccontextmanager
     async def checkout(self, repo: str, commit: str) -> AsyncIterator[Path]:
-        """The files of a commit that `resolve` gave, in a folder that nobody else uses."""
-        async with scratch_folder(self._cache / "checkouts") as scratch:
-            await self._export(repo, commit, scratch / "files", scratch / "index", depth=0)
-            yield scratch / "files"
+        """The files of a commit that `resolve` gave. They are for reading only."""
+        mirror = self._mirror(repo)
+        commit = await mirror.healing(lambda: self._permitted(mirror, commit))
+
+        def write(folder: Path) -> Awaitable[bool]:
+            return self._export(repo, commit, folder / "files", folder / "index", depth=0)
+
+        async with self._checkouts.of((repo, commit), write) as folder:
+            yield folder / "files"
 
     async def descends(self, repo: str, commit: str, ancestor: str) -> bool | None:
         """A commit descends from itself. None if the mirror lacks either one."""
@@ -53,7 +59,7 @@ class GitMirrors:
             for each in (commit, ancestor):
                 if not re.fullmatch(r"[0-9a-f]{4,40}", each) or not await mirror.commit(each):
                     return None
-            return not await mirror.git("rev-list", "--max-count=1", ancestor, f"^{commit}", "--")
+            return not await mirror.query("rev-list", "--max-count=1", ancestor, f"^{commit}", "--")
 
         return await mirror.healing(compare)
 
@@ -74,7 +80,8 @@ class GitMirrors:
             mirror, revision, branches, self._settings.wait_for_push.total_seconds()
         )
 
-    async def _export(self, repo: str, commit: str, folder: Path, index: Path, depth: int) -> None:
+    async def _export(self, repo: str, commit: str, folder: Path, index: Path, depth: int) -> bool:
+        """Says whether it has no submodules, whose commits must be permitted anew at each use."""
         mirror = self._mirror(repo)
 
         # Unlike `git archive`, this ignores `export-ignore`, which would drop objects silently.
@@ -93,7 +100,8 @@ class GitMirrors:
                 raise
             return await submodules_of(mirror, found)
 
-        for submodule in await mirror.healing(write_files):
+        submodules = await mirror.healing(write_files)
+        for submodule in submodules:
             place = folder / submodule.path
             if place.resolve() != place or not place.is_dir():
                 raise PermanentError(f"repository {repo}: submodule {submodule.path} lies behind a link")
@@ -105,3 +113,4 @@ class GitMirrors:
                 await self._export(submodule.url(repo), submodule.commit, place, index, depth + 1)
             except TowpathError as error:
                 mark_missing(place, submodule, error)
+        return not submodules

@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import Field
 
 from towpath.model.base import Model
+from towpath.model.durations import moment
 from towpath.model.status import Hold
-from towpath.rules.world import Sighting, World, moment
+from towpath.rules.world import Sighting, World
 
 
 class CoordinatorView(Model):

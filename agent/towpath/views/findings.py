@@ -5,10 +5,10 @@ from datetime import datetime
 from pydantic import Field
 
 from towpath.model.base import Model
+from towpath.model.durations import moment
 from towpath.model.rollout import Kind, Wait
 from towpath.model.status import Problem
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 from towpath.views.journey import SETBACKS, Stop
 from towpath.views.rollouts import RolloutView
 

@@ -25,7 +25,7 @@ class Stop(Model):
     state: StopState
     """`upcoming`: it has not passed the environments before. `never`: no start rule takes its ref."""
     advisory: bool = False
-    after: Predecessors = Predecessors()
+    after: Predecessors = Field(default_factory=Predecessors)
     waits: list[Wait] = Field(default_factory=list)
     rollout: RolloutView | None = None
     restore: RolloutView | None = None

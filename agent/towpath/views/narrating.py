@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from towpath.model import facts
+from towpath.model.durations import moment
 from towpath.model.event import Event
 from towpath.model.release import source_pin
 from towpath.model.requests import SYSTEM
@@ -15,7 +16,6 @@ from towpath.rules.evolve import evolve
 from towpath.rules.evolve.targets import doubt_after
 from towpath.rules.refs import short_ref
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 from towpath.views.attention import drift_in_words
 from towpath.views.findings import cause_of, ending, subject_of
 from towpath.views.history import Happening

@@ -17,7 +17,7 @@ def field(node: object, *keys: str) -> Any:
 
 def text(node: object, *keys: str) -> str:
     value = field(node, *keys)
-    return "" if isinstance(value, dict | list | None) else str(value)
+    return "" if value is None or isinstance(value, (dict, list)) else str(value)
 
 
 def number(node: object, *keys: str, default: int = 0) -> int:

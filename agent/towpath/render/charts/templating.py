@@ -7,12 +7,13 @@ from typing import Any
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.manifest import Manifest
-from towpath.model.yaml_text import Tally, read_yaml, write_yaml
+from towpath.model.yaml_text import Tally, write_yaml
 from towpath.render.charts.program import UNREACHABLE, run_helm
 from towpath.render.charts.values import integer_flags
 from towpath.render.job import Job
 from towpath.render.leaks import safe_message
 from towpath.render.manifests import manifests_in
+from towpath.render.parsing import read_manifests
 from towpath.runtime.subprocesses import Finished
 
 SKIP_SCHEMA = "--skip-schema-validation"
@@ -60,7 +61,7 @@ async def _cluster_flags(job: Job) -> list[str]:
     return [
         *(f"--kubeconfig={live.kubeconfig.absolute()}", "--qps=200", "--burst-limit=400"),
         *("--dry-run=server", "--take-ownership", "--disable-openapi-validation"),
-        *(["--is-upgrade"] if live.installed else []),
+        *(["--is-upgrade"] if await live.is_installed() else []),
         *(["--validate"] if await _is_helm_3(job) else []),
     ]
 
@@ -96,7 +97,7 @@ def _parse(output: bytes, chart: str, tally: Tally) -> list[Manifest]:
     for source, text in sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda pair: pair[0]):
         file = _file(chart, source)
         for written in _SEPARATOR.split(text):
-            for document in read_yaml(written.lstrip().encode(), f"the output of {file}", tally=tally):
+            for document in read_manifests(written.lstrip().encode(), f"the output of {file}", tally):
                 manifests += manifests_in(document.data, file)
     return manifests
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from towpath.model.base import content_hash
+from towpath.model.base import canonical_json, content_hash
 from towpath.model.errors import InputError
 from towpath.model.yaml_text import as_utf8, read_yaml, write_yaml
 from towpath.render.downloads import locked_file
@@ -58,8 +58,13 @@ class Stage:
         self._origins: dict[Path, str] = {}
         self._done: set[RepoPath] = set()
         self._trail: list[RepoPath] = []
+        self._hashes: dict[str, str] = {}
         self.files: dict[str, Path] = {}
         self.encrypted_kinds: set[str] = set()
+
+    def fingerprint(self, folder: Path) -> str:
+        """Of all that a build of this staged folder can read."""
+        return content_hash(canonical_json([str(folder.relative_to(self._job.scratch)), self._hashes]))
 
     def unstaged(self, message: str) -> str:
         """With paths as the repository has them."""
@@ -200,6 +205,7 @@ class Stage:
     def _write(self, place: Path, content: bytes) -> None:
         place.parent.mkdir(parents=True, exist_ok=True)
         place.write_bytes(content)
+        self._hashes[str(place).removeprefix(str(self._job.scratch))] = content_hash(content)
 
 
 def _is_inline(entry: str) -> bool:

@@ -15,7 +15,12 @@ from towpath.render.job import Job
 from towpath.render.kustomizations.staging import Stage, kustomization_in
 from towpath.render.leaks import safe_message
 from towpath.render.manifests import manifests_in
+from towpath.render.parsing import read_manifests
+from towpath.runtime.recent import Recent
 
+# The same files are built again for each target in a cluster, and for each release that only names an image.
+_BUILT: Recent[bytes] = Recent(megabytes=4)
+_SEPARATOR = re.compile(rb"^---\n", re.MULTILINE)
 _DUPLICATE = re.compile(r"already registered id: (\w+)\.[^/]*/(\S+)\.[^.\s]+")
 
 
@@ -29,15 +34,26 @@ async def render(job: Job) -> list[Manifest]:
     stage = Stage(job)
     folder = await stage.add_folder(job.path)
     place = str(kustomization_in(job.path))
-    with job.computing():
-        built = await job.run("kustomize", "build", folder, env=dict.fromkeys(os.environ))
-    if built.code:
-        raise InputError(f"{place}: kustomize: {await asyncio.to_thread(_explain, job, stage, built.stderr)}")
-    documents = await asyncio.to_thread(read_yaml, built.stdout, f"the output of {place}")
-    manifests = [manifest for document in documents for manifest in manifests_in(document.data, place)]
+    if (output := _BUILT.get(inputs := stage.fingerprint(folder))) is None:
+        with job.computing():
+            built = await job.run("kustomize", "build", folder, env=dict.fromkeys(os.environ))
+        if built.code:
+            cause = await asyncio.to_thread(_explain, job, stage, built.stderr)
+            raise InputError(f"{place}: kustomize: {cause}")
+        _BUILT.put(inputs, output := built.stdout, len(built.stdout))
+    manifests = await asyncio.to_thread(_parse, job, output, place)
     if job.decrypted:
         _mark_encrypted(job, stage, manifests)
     return manifests
+
+
+def _parse(job: Job, output: bytes, place: str) -> list[Manifest]:
+    return [
+        manifest
+        for text in _SEPARATOR.split(output)
+        for document in read_manifests(text, f"the output of {place}", job.tally)
+        for manifest in manifests_in(document.data, place)
+    ]
 
 
 def _mark_encrypted(job: Job, stage: Stage, manifests: list[Manifest]) -> None:

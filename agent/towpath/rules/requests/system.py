@@ -3,6 +3,7 @@
 from collections import Counter
 
 from towpath.model.documents import Role
+from towpath.model.durations import moment
 from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet
 from towpath.model.requests import Answer, ConfigureRequest, FreezeRequest, UnfreezeRequest
 from towpath.model.validation import suggestion
@@ -11,7 +12,6 @@ from towpath.rules.checking.configuration import check_configuration
 from towpath.rules.gates.freeze import unfreeze_command
 from towpath.rules.requests.case import Case, Decision, accept
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 
 _ROLE_BY_KIND: dict[str, Role] = {
     "Pipeline": "configure",

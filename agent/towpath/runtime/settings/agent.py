@@ -28,11 +28,11 @@ class AgentSettings(Model):
     concurrency: int = Field(default=8, ge=1)
     """How many targets are prepared at once. One app gets at most half of them."""
     heartbeat: Duration = timedelta(seconds=10)
-    git: GitSettings = GitSettings()
-    registry: RegistrySettings = RegistrySettings()
-    render: RenderSettings = RenderSettings()
-    kube: KubeSettings = KubeSettings()
-    steps: StepSettings = StepSettings()
+    git: GitSettings = Field(default_factory=GitSettings)
+    registry: RegistrySettings = Field(default_factory=RegistrySettings)
+    render: RenderSettings = Field(default_factory=RenderSettings)
+    kube: KubeSettings = Field(default_factory=KubeSettings)
+    steps: StepSettings = Field(default_factory=StepSettings)
 
     @property
     def cache_folder(self) -> Path:

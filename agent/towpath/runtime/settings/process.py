@@ -43,8 +43,8 @@ class BusSettings(Model):
     create_topics: bool = True
     timeout: Annotated[Duration, AfterValidator(_check_timeout)] = timedelta(seconds=10)
     """How long to wait for a broker."""
-    tls: TlsSettings = TlsSettings()
-    sasl: SaslSettings = SaslSettings()
+    tls: TlsSettings = Field(default_factory=TlsSettings)
+    sasl: SaslSettings = Field(default_factory=SaslSettings)
 
 
 NO_BUS = BusSettings.model_construct(url="")
@@ -66,18 +66,18 @@ class LogSettings(Model):
 class Settings(Model):
     installation: Name = "towpath"
     """Named in every signed event."""
-    server: ServerSettings = ServerSettings()
+    server: ServerSettings = Field(default_factory=ServerSettings)
     bus: BusSettings = Field(default=NO_BUS, validate_default=True)
     """Required, but for commands that go through `server.url`."""
     key: SettingsPath | None = None
     """The private key that this process signs with."""
     coordinator_keys: list[PublicKey] = Field(default_factory=list)
     """Whose orders, answers and journal to believe."""
-    log: LogSettings = LogSettings()
-    monitoring: MonitoringSettings = MonitoringSettings()
-    coordinator: CoordinatorSettings = CoordinatorSettings()
-    agent: AgentSettings = AgentSettings()
-    serve: ServeSettings = ServeSettings()
+    log: LogSettings = Field(default_factory=LogSettings)
+    monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
+    coordinator: CoordinatorSettings = Field(default_factory=CoordinatorSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    serve: ServeSettings = Field(default_factory=ServeSettings)
 
     @field_validator("bus")
     @classmethod

@@ -27,8 +27,8 @@ class ServeSettings(Model):
     """For each identity."""
     reads_per_minute: int = Field(default=3000, ge=1)
     """For each identity."""
-    page: PageSettings = PageSettings()
-    notifications: NotificationSettings = NotificationSettings()
+    page: PageSettings = Field(default_factory=PageSettings)
+    notifications: NotificationSettings = Field(default_factory=NotificationSettings)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

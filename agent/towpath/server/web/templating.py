@@ -7,10 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from towpath.model.durations import roughly
+from towpath.model.durations import moment, roughly
 from towpath.model.plain_text import harmless
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import moment
 from towpath.server.web.assets import edition
 from towpath.views import matrix, phrases
 from towpath.views.diff import hunk_lines

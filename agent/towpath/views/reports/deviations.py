@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from towpath.model import facts
-from towpath.rules.world import moment
+from towpath.model.durations import moment
 from towpath.views.history import Happening
 from towpath.views.reports.checks import preparation_of
 from towpath.views.reports.documents import Remark

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from towpath.model.durations import format_duration
+from towpath.model.durations import format_duration, moment
 from towpath.model.event import Event
 from towpath.model.facts import Fact
 from towpath.model.pipeline import Window
 from towpath.model.state import Visit
 from towpath.rules.gates.entry import Entry
 from towpath.rules.wording import counted, listing
-from towpath.rules.world import World, moment
+from towpath.rules.world import World
 from towpath.views.reports.documents import Check, Verdict
 from towpath.views.reports.dossier import Dossier, Run
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from towpath.model.durations import moment
 from towpath.model.rollout import Signature
-from towpath.rules.world import moment
 from towpath.views.reports.blocks import (
     Aside,
     Badge,
