@@ -53,10 +53,10 @@ class Stage:
     async def ask(self, request, who="admin"):
         return (await send(self.installation, self.signer(who).key, request, timedelta(seconds=60))).answer
 
-    async def set_up(self, *apps):
+    async def set_up(self, *apps, **of_dev):
         clusters = [document("Cluster", name, keys=[self.signer(name).key.public]) for name in ("lab", "us")]
         environments = [
-            {"name": "dev", "targets": [{"cluster": "lab", "namespace": "dev"}]},
+            {"name": "dev", "targets": [{"cluster": "lab", "namespace": "dev"}], **of_dev},
             {"name": "prod", "targets": [{"cluster": "us", "namespace": "prod"}]},
         ]
         source = {"repo": "https://git.example.com/environments.git"}

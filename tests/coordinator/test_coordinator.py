@@ -117,6 +117,26 @@ async def test_what_does_not_authenticate_is_not_journaled_and_the_next_good_req
 
 
 @on_sqlite
+async def test_an_apps_versions_are_announced_for_as_long_as_another_depends_on_it(stage):
+    async def announced():
+        async with follow(stage.installation) as follower:
+            return follower.presence.versions
+
+    await stage.release("1")
+    await stage.deploy("lab", "1")
+    await eventually(lambda: is_current(stage, "1", "dev"))
+    assert await announced() == {}
+
+    await stage.set_up("cart", dependsOn=[{"app": "shop", "version": ">=1"}])
+    await stage.release("1", "cart")
+    await stage.deploy("lab", "1", "cart")
+    assert await announced() == {"shop": {"dev": "1"}}
+
+    await stage.set_up("cart")
+    assert await announced() == {"shop": {}}
+
+
+@on_sqlite
 async def test_a_cluster_is_believed_only_about_itself(stage):
     await stage.release("1")
     await stage.answer(await stage.order("lab", "prepare", "1"))

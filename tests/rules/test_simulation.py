@@ -51,27 +51,27 @@ def _yes(*_, **__):
 
 # The promise that must be seen broken, the rule, what it is replaced with, and the seed to search from.
 SABOTAGE = [
-    ("ref", table.ref, _nothing, 3),
-    ("trust", table.trust, _nothing, 1),
+    ("ref", table.ref, _nothing, 0),
+    ("trust", table.trust, _nothing, 12),
     ("after", table.after, _nothing, 3),
     ("start|an older release|a rollback sticks", table.start, _nothing, 1),
     ("annotations", table.annotations, _nothing, 25),
     ("approval", table.approval, _nothing, 0),
-    ("approval", preparing._change_since_approval, _nothing, 6),
+    ("approval", preparing._change_since_approval, _nothing, 79),
     ("soak", table.soak, _nothing, 9),
     ("soak|pause", world.World.has_stayed_healthy, _yes, 0),
-    ("freeze", frozen, _nothing, 0),
-    ("freeze", running._Run._withdraw_unbegun, _none_of_them, 102),
-    ("window", table.window, _nothing, 6),
+    ("freeze", frozen, _nothing, 12),
+    ("freeze", running._Run._withdraw_unbegun, _none_of_them, 33),
+    ("window", table.window, _nothing, 5),
     ("dependsOn", table.depends_on, _nothing, 2),
-    ("recovery", table.recovery, _nothing, 0),
-    ("rollback sticks", reports._make_local_rollbacks_stick, _none_of_them, 0),
+    ("recovery", table.recovery, _nothing, 40),
+    ("rollback sticks", reports._make_local_rollbacks_stick, _none_of_them, 38),
     ("no object is orphaned", site.MemorySite._prune, _no_changes, 0),
-    ("nothing begins|freeze", execution.Execution.withdraw, _nothing, 0),
+    ("nothing begins|freeze", execution.Execution.withdraw, _nothing, 31),
     ("pause", running._Run._unproven, _none_of_them, 0),
     ("no false green|a wave waits|the steps before", batches.Standing.is_done, _yes, 0),
     ("nothing begins|no order is left", orders._withdrawals, _yields_nothing, 0),
-    ("ends on the current release", lagging.targets_behind, _none_of_them, 5),
+    ("ends on the current release", lagging.targets_behind, _none_of_them, 1),
 ]
 
 

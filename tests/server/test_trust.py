@@ -209,6 +209,7 @@ async def test_the_coordinators_old_key_can_be_dropped_everywhere_and_nothing_is
     unknown = running.model_copy(update={"sequence": 99})
     await stage.bus.publish(former.message(topics.promotions("lab"), unknown.key, unknown))
 
+    await stage.set_up("mail", dependsOn=[{"app": "shop"}])
     await restart_believing(stage, old, new := PrivateKey())
     await restart_believing(stage, new)
 

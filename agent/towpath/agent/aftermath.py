@@ -42,8 +42,13 @@ class Aftermath:
         async def observe() -> None:
             # An apply that was cut short may have left nothing to look at, and a rebuilt cluster has nothing.
             silence = asyncio.get_running_loop().call_later(FIRST_LOOK_SECONDS, seen.put_nowait, None)
+
+            def note(observation: Observation) -> None:
+                silence.cancel()
+                seen.put_nowait(observation)
+
             try:
-                await self._site.observe(self._record, seen.put_nowait)
+                await self._site.observe(self._record, note)
             finally:
                 silence.cancel()
 

@@ -34,6 +34,7 @@ TICK_SECONDS = 0.5
 # Checkpoints expire, so a quiet partition renews its own.
 _RENEW_CHECKPOINT_SECONDS = 24 * 3600
 _WORK_PER_CHECKPOINT = 100
+_SOONER_WHEN_QUIET = 5
 _QUARANTINE_SECONDS = 60
 _LARGE_BATCH = 20
 _STALL = timedelta(seconds=10)
@@ -175,7 +176,7 @@ class _Tenure:
         self._intake.reply()
         if records or not self._outbox.is_empty:
             self._unsaved_entries += await self._outbox.commit(self._writer, self._consumed)
-        await self._save_checkpoint()
+        await self._save_checkpoint(is_quiet=not records)
 
     def _advance(self, app: str, world: World) -> None:
         self._restless.add(app)
@@ -186,7 +187,9 @@ class _Tenure:
             self._engine.advance(app, world)
             if not is_restless(state, world.configuration):
                 self._restless.remove(app)
-        versions = {name: one.current.version for name, one in state.environments.items() if one.current}
+        # Every reader goes through this topic, so it has only what `dependsOn` asks about.
+        told = state.environments if app in world.configuration.needed_apps else {}
+        versions = {name: one.current.version for name, one in told.items() if one.current}
         if versions != self._announced.get(app, {}):
             self._announced[app] = versions
             self._outbox.post(topics.VERSIONS, app, CurrentVersions(app=app, versions=versions))
@@ -217,13 +220,17 @@ class _Tenure:
             journal_offset=ledger.offset,
         )
 
-    async def _save_checkpoint(self) -> None:
+    async def _save_checkpoint(self, *, is_quiet: bool) -> None:
         is_stale = (
             self._engine.ledger.chains and time.monotonic() - self._saved_at > _RENEW_CHECKPOINT_SECONDS
         )
         # However large the state is, a burst of work spends little of its time on checkpoints.
         is_affordable = time.monotonic() - self._saved_at > _WORK_PER_CHECKPOINT * self._saving_seconds
-        if (self._unsaved_entries >= self._office.checkpoint_every and is_affordable) or is_stale:
+        # A lull is a cheap moment to shorten what every command must replay.
+        is_due = (
+            self._unsaved_entries * (_SOONER_WHEN_QUIET if is_quiet else 1) >= self._office.checkpoint_every
+        )
+        if (is_due and is_affordable) or is_stale:
             await self._commit_checkpoint()
 
     async def _commit_checkpoint(self) -> None:

@@ -117,6 +117,12 @@ class Configuration(Model):
         return {token: identity for identity in self.identities.values() for token in identity.spec.tokens}
 
     @cached_property
+    def needed_apps(self) -> set[str]:
+        """Those that some environment depends on."""
+        environments = (one for app in self.pipelines for one in self.environments(app).values())
+        return {dependency.app for one in environments for dependency in one.depends_on}
+
+    @cached_property
     def definitions(self) -> dict[tuple[str, str], Definition]:
         """Filled on demand by `rules.definition`."""
         return {}

@@ -15,7 +15,8 @@ def run_main(main: Coroutine[Any, Any, T], *, is_service: bool = False) -> T:
     """Being told to stop is a service's normal end; for a command it is the shell's 128 + signal."""
     received: list[int] = []
     gc.freeze()
-    gc.set_threshold(50_000)
+    # A command ends before its garbage matters.
+    gc.set_threshold(10_000 if is_service else 100_000)
 
     async def interruptible() -> T:
         task = asyncio.ensure_future(main)

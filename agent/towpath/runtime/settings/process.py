@@ -54,7 +54,7 @@ class CoordinatorSettings(Model):
     admins: dict[str, PublicKey] = Field(default_factory=dict)
     """Keys that may do everything, by name. They configure all other identities."""
     checkpoint_every: int = Field(default=500, ge=1)
-    """Journal entries per partition between checkpoints."""
+    """Journal entries per partition between checkpoints: a fifth of it in a lull, and more in a burst."""
 
 
 class LogSettings(Model):
