@@ -1,11 +1,14 @@
+import asyncio
 import os
+from asyncio import sleep
 
 import pytest
 
 from tests.agent.orders import order
-from tests.agent.simulation import CHANGE
+from tests.agent.simulation import CHANGE, simulated
 from towpath.agent.outbox import MAX_STATUS_BYTES, cut_to_fit
 from towpath.agent.prepared import MOST_PER_TARGET, Prepared, PreparedCache
+from towpath.agent.slots import PATIENCE_SECONDS, Slots
 from towpath.model.status import Preparation, Problem, Report, Status
 
 
@@ -66,3 +69,22 @@ async def test_one_target_keeps_only_so_many_renders(tmp_path):
     for number in range(MOST_PER_TARGET + 5):
         await cache.keep(order(number, "prepare", version=str(number)), PREPARED)
     assert len(list(tmp_path.glob("*/*"))) == MOST_PER_TARGET
+
+
+@simulated
+async def test_slots_bound_work_and_stuck_apps_hold_up_another_only_briefly():
+    slots, inside = Slots(4), []
+
+    async def work(app):
+        async with slots.take(app):
+            inside.append(app)
+            await sleep(10**6)
+
+    tasks = [asyncio.create_task(work(app)) for app in "aaaabbbbc"]
+    await sleep(1)
+    assert inside == list("aabb")
+    await sleep(PATIENCE_SECONDS)
+    assert inside == list("aabbc")
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

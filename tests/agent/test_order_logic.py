@@ -1,6 +1,5 @@
 """Sleeping here moves a virtual clock."""
 
-import asyncio
 from asyncio import sleep
 
 import pytest
@@ -9,7 +8,6 @@ from structlog.testing import capture_logs
 from tests.agent.orders import order, withdrawn
 from tests.agent.simulation import CHANGE, World, in_seconds, now, simulated
 from towpath.agent.site import Failure, Observation
-from towpath.agent.slots import PATIENCE_SECONDS, Slots
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.status import Drift, Hold, Problem
 
@@ -371,25 +369,6 @@ async def test_any_error_fails_one_order_only_and_leaks_no_secret(world, place, 
     assert (world.last(broken).phase, world.last(other).phase) == ("failed", "succeeded")
     assert "near ***" in str(logs)
     assert "marker-word" not in str([logs, world.statuses, world.records])
-
-
-@simulated
-async def test_slots_bound_work_and_stuck_apps_hold_up_another_only_briefly():
-    slots, inside = Slots(4), []
-
-    async def work(app):
-        async with slots.take(app):
-            inside.append(app)
-            await sleep(10**6)
-
-    tasks = [asyncio.create_task(work(app)) for app in "aaaabbbbc"]
-    await sleep(1)
-    assert inside == list("aabb")
-    await sleep(PATIENCE_SECONDS)
-    assert inside == list("aabbc")
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
 
 
 @simulated
