@@ -16,11 +16,14 @@ from towpath.rules.gates import table
 from towpath.rules.gates.freeze import frozen
 
 SEEDS = range(*map(int, os.environ.get("HISTORIES", "200").split(":")))
+# Batches spread over the workers, and each stays far below the time limit on a busy machine.
+BATCH_SIZE = 20
+BATCHES = [pytest.param(first, marks=pytest.mark.xdist_group(str(first))) for first in SEEDS[::BATCH_SIZE]]
 
 
-@pytest.mark.timeout(0 if "HISTORIES" in os.environ else 240)
-def test_no_history_breaks_a_promise():
-    for seed in SEEDS:
+@pytest.mark.parametrize("first", BATCHES)
+def test_no_history_breaks_a_promise(first):
+    for seed in range(first, min(first + BATCH_SIZE, SEEDS.stop)):
         history = History(seed)
         try:
             history.run()
