@@ -6,6 +6,7 @@ import pytest
 
 from tests.sources.servers import new_ssh_key, public_half
 from towpath.model.errors import PermanentError
+from towpath.runtime.programs import find_program
 from towpath.sources.urls import matches
 
 
@@ -76,7 +77,8 @@ async def test_a_pull_request_is_on_no_branch(mirrors, git_repo):
 
 
 def sign(git_repo, *options):
-    options = [word for option in options for word in ("-c", option)]
+    programs = [f"gpg.program={find_program('gpg')}", f"gpg.ssh.program={find_program('ssh-keygen')}"]
+    options = [word for option in (*programs, *options) for word in ("-c", option)]
     commit = git_repo.git(*options, "commit-tree", "-S", "-m", "Signed", "-p", "main", "main^{tree}")
     git_repo.git("update-ref", "refs/heads/main", commit)
     return commit
@@ -104,9 +106,9 @@ def gpg(monkeypatch):
     with tempfile.TemporaryDirectory() as home:
         monkeypatch.setenv("GNUPGHOME", home)
         yield lambda *arguments: subprocess.run(
-            ["gpg", "--batch", *arguments], check=True, capture_output=True
+            [find_program("gpg"), "--batch", *arguments], check=True, capture_output=True
         )
-        subprocess.run(["gpgconf", "--homedir", Path(home), "--kill", "gpg-agent"], check=True)
+        subprocess.run([find_program("gpgconf"), "--homedir", Path(home), "--kill", "gpg-agent"], check=True)
 
 
 async def test_only_commits_signed_by_a_named_gpg_key_pass(mirrors_with, git_repo, tmp_path, gpg):

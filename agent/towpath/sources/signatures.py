@@ -6,6 +6,7 @@ from pathlib import Path
 
 from towpath.model.errors import InputError, PermanentError
 from towpath.runtime.files import read_file
+from towpath.runtime.programs import find_program
 from towpath.runtime.settings.git import Signers
 from towpath.runtime.subprocesses import run_program
 from towpath.sources.git_commands import WITHOUT_USER_CONFIGURATION
@@ -26,10 +27,14 @@ async def check_signature(mirror: Mirror, commit: str, signers: Signers) -> None
         ssh_keys = Path(home, "allowed_signers")
         ssh_keys.write_bytes(read_file(signers.ssh_keys_file) if signers.ssh_keys_file else b"")
         Path(home, "gpg.conf").write_text("trust-model always\nno-autostart\n")
+        options = ["-c", f"gpg.ssh.allowedSignersFile={ssh_keys}", "-c", f"gpg.x509.program={os.devnull}"]
+        if signers.ssh_keys_file:
+            options += ["-c", f"gpg.ssh.program={find_program('ssh-keygen')}"]
         if signers.gpg_keys_file:
             await _import_keys(signers.gpg_keys_file, home)
+            options += ["-c", f"gpg.program={find_program('gpg')}"]
         verdict = await mirror.git(
-            *("-c", f"gpg.ssh.allowedSignersFile={ssh_keys}", "-c", f"gpg.x509.program={os.devnull}"),
+            *options,
             *("show", "--no-patch", "--format=%G?", commit),
             env={**WITHOUT_USER_CONFIGURATION, "GNUPGHOME": home},
         )
@@ -42,7 +47,7 @@ async def check_signature(mirror: Mirror, commit: str, signers: Signers) -> None
 
 async def _import_keys(file: Path, home: str) -> None:
     imported = await run_program(
-        ["gpg", "--homedir", home, "--batch", "--import"], stdin=read_file(file), timeout=30
+        [find_program("gpg"), "--homedir", home, "--batch", "--import"], stdin=read_file(file), timeout=30
     )
     if imported.code:
         raise InputError(f"{file}: holds no OpenPGP public keys")

@@ -54,6 +54,7 @@ PACKAGES = (
     Package("age", "1.3.1", _named("age", "age-keygen"), optional=True),
     Package("cosign", "3.0.4", _named("cosign"), optional=True),
     Package("openssh", "10.5p1", _named("ssh", "sshd", "ssh-keygen", "ssh-keyscan"), optional=True),
+    Package("gnupg", "2.5.18", _named("gpg", "gpgconf"), optional=True),
     Package("docker-compose", "5.5.1", _named("docker-compose"), optional=True),
     Package("kafka", "4.4.0", _named("kafka-run-class"), origin="maven", optional=True),
     Package("distribution", "3.0.0", _named("registry"), origin="go", optional=True),
