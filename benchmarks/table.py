@@ -1,4 +1,4 @@
-"""The results as the Markdown table of docs/performance.md."""
+"""The results as a Markdown table."""
 
 from collections.abc import Iterable
 
