@@ -11,7 +11,7 @@ from tests.agent.orders import START
 from towpath.agent.dispatching import Dispatcher
 from towpath.agent.local_requests import LocalRequest, requests_in
 from towpath.agent.outbox import Outbox
-from towpath.agent.records import Installation
+from towpath.agent.records import Installed
 from towpath.agent.site import Observation, Outcome, Site, Task, Work
 from towpath.model.errors import TemporaryError
 from towpath.model.redaction import Redactor
@@ -182,13 +182,11 @@ class _Site(Site):
 
         steps = {"before": order.recipe.before, "target": order.recipe.steps}[order.stage]
         names = ["remove"] if order.action == "remove" else [step.title for step in steps] or ["deploy"]
-        installation = Installation(
-            version=version, preparation=Preparation(render=f"render-{version}", pins={})
-        )
+        installed = Installed(version=version, preparation=Preparation(render=f"render-{version}", pins={}))
         return Work(
             [Task(name, "it ends", functools.partial(run, name)) for name in names],
             tidy,
-            installation if (order.action, order.stage) == ("apply", "target") else None,
+            installed if (order.action, order.stage) == ("apply", "target") else None,
         )
 
     async def load_stored(self, order):

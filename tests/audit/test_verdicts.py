@@ -205,7 +205,7 @@ def test_approvals_and_overrides_are_named_with_the_gates_they_concern():
     ]
 
     result = journal.play("promote shop 1 --env prod --override --reason CVE").document("result", "1", "prod")
-    assert [(one.signature.by, bool(one.voided)) for one in result.approvals] == [
+    assert [(one.attribution.by, bool(one.voided)) for one in result.approvals] == [
         ("ann", True),
         ("ann", False),
     ]

@@ -107,7 +107,7 @@ def broker(tmp_path_factory):
 def settings_for(broker, prefix):
     def settings_for(listener, tls=None, timeout="30s", **sasl):
         if tls is None:
-            tls = {"ca": broker.home / "ca.crt"} if "SSL" in listener else {}
+            tls = {"caFile": broker.home / "ca.crt"} if "SSL" in listener else {}
         url = f"kafka://{broker.at[listener]}"
         return BusSettings(url=url, prefix=prefix, timeout=timeout, tls=tls, sasl=sasl)
 
@@ -130,7 +130,7 @@ def token(seconds):
 
 
 async def test_mutual_tls(broker, settings_for):
-    files = {"ca": "ca.crt", "certificate": "client.crt", "key": "client.key"}
+    files = {"caFile": "ca.crt", "certificateFile": "client.crt", "keyFile": "client.key"}
     tls = {field: broker.home / file for field, file in files.items()}
     assert await round_trip(settings_for("SSL", tls)) == [b"value"]
 
@@ -190,7 +190,7 @@ async def test_tokens_come_from_the_client_credentials_grant(settings_for):
         ),
         ("SASL_SSL", {}, TemporaryError, r"see bus\.tls and bus\.sasl"),
         ("SSL", {"tls": {"enabled": True}}, PermanentError, r"is not trusted.*bus\.tls\.ca"),
-        ("SSL", {"tls": {"ca": "absent.crt"}}, InputError, r"absent\.crt: No such file"),
+        ("SSL", {"tls": {"caFile": "absent.crt"}}, InputError, r"absent\.crt: No such file"),
         ("SSL", {}, TemporaryError, r"see bus\.tls"),
         ("SSL", {"tls": {}}, TemporaryError, r"see bus\.tls"),
         ("PLAINTEXT", {"tls": {"enabled": True}}, TemporaryError, r"see bus\.tls"),

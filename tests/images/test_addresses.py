@@ -51,7 +51,7 @@ def test_names_that_differ_only_in_punctuation_stay_apart(layout):
         ({"mirrors": {"docker.io/library": "own.test"}}, "no scheme or folder"),
         ({"allowed": ["acme/api"]}, "should start with a registry's host"),
         ({"signatures": [{"keys": []}]}, "should not be empty"),
-        ({"parallel": 0}, "parallel"),
+        ({"concurrency": 0}, "concurrency"),
     ],
 )
 def test_a_bad_setting_says_what_is_expected(written, complaint):

@@ -150,7 +150,7 @@ async def test_a_copy_ends_when_nobody_waits_for_it(source, own_proxy, team):
 async def test_copies_are_bounded_and_a_missing_image_does_not_wait_for_them(source, own_proxy, team):
     images = [f"{source}/{team}/api-{number}:1" for number in range(5)]
     digests = [push(image) for image in images]
-    gate, agent = Gate(own_proxy), placer(url=own_proxy.address, parallel=2)
+    gate, agent = Gate(own_proxy), placer(url=own_proxy.address, concurrency=2)
     copying = asyncio.create_task(place(agent, pod(*images)))
     await eventually(lambda: gate.held == 2)
 

@@ -65,7 +65,7 @@ def test_an_agent_gets_a_certificate_of_its_own_and_not_the_admins():
     command("init installation other --bus kafka://kafka.example.com:9093 --kafka-login mtls")
     said = command("enrol eu --cluster-wide --config other/towpath.yaml")
     assert "put a Kafka client certificate for towpath-agent-eu in eu/kafka.crt" in said
-    assert load_settings(Path("eu/towpath.yaml"), {}).bus.tls.key == Path("eu/kafka.key").absolute()
+    assert load_settings(Path("eu/towpath.yaml"), {}).bus.tls.key_file == Path("eu/kafka.key").absolute()
 
 
 def test_the_network_policy_admits_nobody_and_lets_out_the_ports_in_use():

@@ -85,7 +85,7 @@ class App:
     async def attempt(self, *content, promotion=None, seconds=60, rollback=False):
         wanted = delivery(*content)
         changes, unchecked = [], []
-        async with self.target.rollout(
+        async with self.target.installer(
             wanted,
             self.policy,
             promotion=promotion or f"1-{next(_numbers)}",

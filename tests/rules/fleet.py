@@ -13,7 +13,7 @@ from tests.rules.outside import Outside
 from towpath.model.event import Event
 from towpath.model.facts import ReleaseArchived
 from towpath.model.requests import SYSTEM
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.rules.access import principal_of
 from towpath.rules.decide import is_restless
 from towpath.rules.engine import Engine
@@ -207,7 +207,7 @@ class Fleet:
             agent.topic, agent.boot = [], -1
             if agent.is_up:
                 agent.start()
-        restoring.finish(self.journal[-1].at, Signature(by="_coordinator", at=self.now))
+        restoring.finish(self.journal[-1].at, Attribution(by="_coordinator", at=self.now))
         self._commit()
         self.restart()
 

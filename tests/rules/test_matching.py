@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from towpath.model.pipeline import Window
+from towpath.model.refs import full_ref, ref_matches, short_ref
 from towpath.rules.calendar import next_opening
-from towpath.rules.refs import full_ref, ref_matches, short_ref
 from towpath.rules.semver import satisfies
 
 STEP = timedelta(minutes=15)

@@ -52,22 +52,24 @@ def _yes(*_, **__):
     return True
 
 
+GATES = {gate.__name__: gate for gate in table.BEFORE_START}
+
 # The promise that must be seen broken, the rule, what it is replaced with, and the seed to search from.
 SABOTAGE = [
-    ("ref", table.ref, _nothing, 0),
-    ("trust", table.trust, _nothing, 12),
-    ("after", table.after, _nothing, 3),
-    ("start|an older release|a rollback sticks", table.start, _nothing, 1),
-    ("annotations", table.annotations, _nothing, 25),
-    ("approval", table.approval, _nothing, 0),
+    ("ref", GATES["ref"], _nothing, 0),
+    ("trust", GATES["trust"], _nothing, 12),
+    ("after", GATES["after"], _nothing, 3),
+    ("start|an older release|a rollback sticks", GATES["start"], _nothing, 1),
+    ("annotations", GATES["annotations"], _nothing, 25),
+    ("approval", GATES["approval"], _nothing, 0),
     ("approval", preparing._change_since_approval, _nothing, 79),
-    ("soak", table.soak, _nothing, 9),
+    ("soak", GATES["soak"], _nothing, 9),
     ("soak|pause", world.World.has_stayed_healthy, _yes, 0),
     ("freeze", frozen, _nothing, 12),
     ("freeze", running._Run._withdraw_unbegun, _none_of_them, 33),
-    ("window", table.window, _nothing, 5),
-    ("dependsOn", table.depends_on, _nothing, 2),
-    ("recovery", table.recovery, _nothing, 40),
+    ("window", GATES["window"], _nothing, 5),
+    ("dependsOn", GATES["depends_on"], _nothing, 2),
+    ("recovery", GATES["recovery"], _nothing, 40),
     ("rollback sticks", reports._make_local_rollbacks_stick, _none_of_them, 38),
     ("no object is orphaned", site.MemorySite._prune, _no_changes, 0),
     ("nothing begins|freeze", execution.Execution.withdraw, _nothing, 31),

@@ -104,7 +104,7 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
         (BUS, {"TOWPATH_BUS_SASL_MECHANISM": "PLAIN"}, "bus.sasl: PLAIN needs a username"),
         (BUS, {"TOWPATH_BUS_SASL_MECHANISM": "OAUTHBEARER"}, "needs either tokenFile or tokenUrl"),
         (BUS, {"TOWPATH_BUS_SASL_USERNAME": "ada"}, "bus.sasl: mechanism is required"),
-        (BUS, {"TOWPATH_BUS_TLS_KEY": "a.key"}, "bus.tls: key needs a certificate"),
+        (BUS, {"TOWPATH_BUS_TLS_KEY_FILE": "a.key"}, "bus.tls: keyFile needs a certificateFile"),
     ],
 )
 def test_a_mistake_names_its_line_or_its_variable(load, text, variables, message):

@@ -114,8 +114,8 @@ async def test_serve_speaks_tls_takes_a_token_that_the_command_made_and_ends_cle
         TOWPATH_KEY=str(tmp_path / "serve.key"),
         TOWPATH_COORDINATOR_KEYS=site.stage.settings.coordinator_keys[0],
         TOWPATH_SERVE_PORT="0",
-        TOWPATH_SERVE_CERTIFICATE=str(tls.certificate),
-        TOWPATH_SERVE_CERTIFICATE_KEY=str(tls.key),
+        TOWPATH_SERVE_CERTIFICATE_FILE=str(tls.certificate),
+        TOWPATH_SERVE_KEY_FILE=str(tls.key),
     )
     url = json.loads(await server.stderr.readline())["url"]
 
@@ -128,13 +128,13 @@ async def test_serve_speaks_tls_takes_a_token_that_the_command_made_and_ends_cle
     with pytest.raises(PermanentError, match="its certificate is not trusted"):
         await release(made["token"])
     with pytest.raises(PermanentError, match="no Identity has this token"):
-        await release(wrong := new_token(), TOWPATH_SERVER_CA=str(tls.authority))
-    assert (await release(made["token"], TOWPATH_SERVER_CA=str(tls.authority))).accepted
+        await release(wrong := new_token(), TOWPATH_SERVER_CA_FILE=str(tls.authority))
+    assert (await release(made["token"], TOWPATH_SERVER_CA_FILE=str(tls.authority))).accepted
 
     async with tunnel_to(url) as (proxy, asked):
         monkeypatch.setenv("https_proxy", proxy)
         monkeypatch.setenv("no_proxy", "example.com")
-        assert (await release(made["token"], TOWPATH_SERVER_CA=str(tls.authority))).accepted
+        assert (await release(made["token"], TOWPATH_SERVER_CA_FILE=str(tls.authority))).accepted
     assert asked == [f"CONNECT {url.removeprefix('https://')} HTTP/1.1"]
 
     server.send_signal(signal.SIGTERM)
@@ -172,4 +172,4 @@ async def test_settings_that_cannot_work_are_named(site, tmp_path, monkeypatch):
         async with open_bus(settings.bus):
             pass
     with pytest.raises(InputError, match=r"serve\.certificate.*No such file"):
-        await site.start(certificate=tmp_path / "absent.crt")
+        await site.start(certificate_file=tmp_path / "absent.crt")

@@ -69,7 +69,7 @@ async def test_a_proxy_signs_in_with_a_verified_token_and_never_with_a_name(site
     assert await status(issuer.token()) == 200
     assert [await status(one) for one in ("sre", issuer.token(aud="other"), issuer.token(exp=1))] == [401] * 3
     assert (await act(site, None, "freeze", OWN | {"x-assertion": issuer.token()})).status == 200
-    assert [one.freeze.signature.by for one in await site.facts(facts.FreezeSet, "_system")] == ["sre"]
+    assert [one.freeze.attribution.by for one in await site.facts(facts.FreezeSet, "_system")] == ["sre"]
 
 
 async def test_the_cookie_is_hidden_from_scripts_and_useless_to_other_sites(site):

@@ -41,7 +41,7 @@ async def test_a_plan_that_changes_under_the_approver_must_be_read_again(crew, w
 
     await expect(page.locator("#toast")).to_contain_text("approver approved shop 1 in prod")
     (approved,) = await site.facts(facts.RolloutApproved)
-    assert (approved.renders, approved.signature.reason) == ({"us/prod": "other"}, "half a thought")
+    assert (approved.renders, approved.attribution.reason) == ({"us/prod": "other"}, "half a thought")
 
 
 async def test_markup_stays_text_and_a_phone_needs_no_sideways_scrolling(crew, browser):
@@ -101,7 +101,7 @@ async def test_the_keyboard_alone_finds_promotes_rolls_back_and_freezes(crew, br
     await keys.type("CHG-7\n")
     await expect(toast).to_contain_text("shop 2 was promoted to prod")
     (promoted,) = await site.facts(facts.RolloutPromoted)
-    assert (promoted.annotations, promoted.signature.by) == ({"ticket": "CHG-7"}, "on-call")
+    assert (promoted.annotations, promoted.attribution.by) == ({"ticket": "CHG-7"}, "on-call")
 
     await press("Roll back shop in dev")
     await keys.press("Tab")

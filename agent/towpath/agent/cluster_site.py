@@ -75,11 +75,11 @@ class ClusterSite(Site):
         return self._installation(order, stored, []) if stored else None
 
     async def observe(self, record: TargetRecord, report: Callable[[Observation], object]) -> None:
-        if record.installation is None:
+        if record.installed is None:
             raise PermanentError("its record does not say what is installed")
         async with self._lease.writing():
             await self._target.observe(
-                policy_of(record.installation),
+                policy_of(record.installed),
                 lambda seen: report(Observation(seen.healthy, seen.problems, seen.drift)),
             )
 

@@ -7,13 +7,13 @@ from functools import partial
 
 from towpath.agent.lease import Lease
 from towpath.agent.prepared import Memo
-from towpath.agent.records import Installation
+from towpath.agent.records import Installed
 from towpath.agent.site import Failure, Outcome, Progress, Task, Work
 from towpath.agent.steps.interface import Judgement, ReadyStep, Run
 from towpath.agent.steps.kinds import step_kind
 from towpath.kube import delivery as kube
 from towpath.kube.cluster import KubeCluster
-from towpath.kube.rollout import Rollout
+from towpath.kube.installer import Installer
 from towpath.kube.target import KubeTarget
 from towpath.model.promotion import Promotion, Recipe, Stage
 from towpath.model.status import Change
@@ -23,7 +23,7 @@ from towpath.runtime.settings.steps import StepSettings
 _HEAD_START = timedelta(milliseconds=500)
 
 
-def policy_of(rules: Recipe | Installation) -> kube.Policy:
+def policy_of(rules: Recipe | Installed) -> kube.Policy:
     return kube.Policy(rules.ignore_fields, rules.health_rules, rules.drift)
 
 
@@ -43,7 +43,7 @@ class Courier:
         lasting = {bundle.step for bundle in delivery.bundles if bundle.observed}
         # A stored render's notes describe the target as it was when that release first came.
         planned = [] if order.rollback else memo.preparation.notes
-        installation = Installation(
+        installed = Installed(
             version=order.release.version,
             preparation=memo.preparation.model_copy(update={"notes": planned + notes}),
             drift=recipe.drift,
@@ -57,7 +57,7 @@ class Courier:
                 if step.name in lasting or not order.rollback
             ],
             tidy=partial(self._prune_dropped_steps, delivery),
-            installation=installation if order.stage == "target" else None,
+            installed=installed if order.stage == "target" else None,
             generated=memo.generated,
         )
 
@@ -68,14 +68,14 @@ class Courier:
 
     async def _run(self, step: ReadyStep, delivery: kube.Delivery, progress: Progress) -> Outcome:
         async def deploy(judgement: Judgement | None) -> Outcome:
-            async with self._lease.writing(), self._rollout(delivery, _relay(progress)) as rollout:
-                return _checked(await rollout.deploy(step.name, judgement), "healthy")
+            async with self._lease.writing(), self._installer(delivery, _relay(progress)) as installer:
+                return _checked(await installer.deploy(step.name, judgement), "healthy")
 
         return await step_kind(step.kind).run(step, Run(self._order.recipe, self._settings, progress, deploy))
 
     async def _prune_dropped_steps(self, delivery: kube.Delivery) -> list[Change]:
-        async with self._lease.writing(), self._rollout(delivery, lambda _: None) as rollout:
-            return _checked(await rollout.finish(), "done").changes
+        async with self._lease.writing(), self._installer(delivery, lambda _: None) as installer:
+            return _checked(await installer.finish(), "done").changes
 
     async def _remove(self, progress: Progress) -> Outcome:
         return await self._remove_stage("target", _relay(progress))
@@ -99,10 +99,10 @@ class Courier:
             )
         return _checked(outcome, "removed")
 
-    def _rollout(
+    def _installer(
         self, delivery: kube.Delivery, on_progress: kube.OnProgress
-    ) -> AbstractAsyncContextManager[Rollout]:
-        return self._target(self._order.stage).rollout(
+    ) -> AbstractAsyncContextManager[Installer]:
+        return self._target(self._order.stage).installer(
             delivery,
             self._policy,
             promotion=self._order.id,

@@ -122,13 +122,13 @@ class Execution:
                 one for one in record.local_rollbacks if record.holds and rank(one) == rank(record.holds)
             ],
         }
-        if installation := work.installation:
-            update["installation"] = self._reporter.scrub(installation)
+        if installed := work.installed:
+            update["installed"] = self._reporter.scrub(installed)
             update["holds"] = Holding(
                 epoch=self.order.epoch,
                 sequence=self.order.sequence,
-                version=installation.version,
-                render=installation.preparation.render,
+                version=installed.version,
+                render=installed.preparation.render,
             )
         return record.model_copy(update=update)
 
@@ -241,7 +241,7 @@ class Execution:
             retrying=retrying,
             problems=self._attempt.problems or (self._obstacles if phase == "applying" else []),
             bad_image=self._attempt.bad_image,
-            preparation=record.installation.preparation if is_held and record.installation else None,
+            preparation=record.installed.preparation if is_held and record.installed else None,
             steps=self._attempt.steps,
             unchecked=self._attempt.unchecked,
             holds=record.holds,

@@ -1,6 +1,8 @@
 """What this agent can do, in the words that orders use."""
 
-from typing import get_args
+from typing import Any, get_args
+
+from pydantic import model_validator
 
 from towpath import __version__
 from towpath.model.errors import PermanentError
@@ -12,6 +14,23 @@ FEATURES = frozenset(
     [f"step:{name}" for name in (*BUILT_IN_STEPS, "template")]
     + [f"renderer:{name}" for name in get_args(RendererName)]
 )
+
+
+class ReceivedPromotion(Promotion):
+    """An order that needs a feature which this agent lacks is read only as far as it takes to refuse it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_may_be_unreadable(cls, fields: Any) -> Any:
+        match fields:
+            case {"features": [*features], "release": dict(release)} if (
+                not set(map(str, features)) <= FEATURES
+            ):
+                return fields | {
+                    "release": release | {"sources": {}},
+                    "recipe": {"steps": [], "timeout": "1m"},
+                }
+        return fields
 
 
 def check_features(order: Promotion) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import structlog
 
 from towpath.agent.dispatching import Dispatcher
+from towpath.agent.features import ReceivedPromotion
 from towpath.bus import topics
 from towpath.bus.interface import Bus, Partition, Record
 from towpath.bus.signing import Refusals, Unacceptable, open_event
@@ -64,7 +65,7 @@ class OrderReader:
 
     def _open(self, record: Record) -> Promotion:
         settings = self._settings
-        order = open_event(record, settings.installation, settings.coordinator_keys, [Promotion]).data
+        order = open_event(record, settings.installation, settings.coordinator_keys, [ReceivedPromotion]).data
         if order.target.cluster != self._cluster:
             raise Unacceptable("other-cluster", f"it is meant for the cluster {order.target.cluster}")
         if order.key != record.key:

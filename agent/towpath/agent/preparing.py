@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from towpath.agent.delivering import policy_of
 from towpath.agent.drafting import Drafted, draft_steps, objects_of, staged_steps
 from towpath.agent.prepared import Memo, Prepared, PreparedCache
 from towpath.agent.records import TargetRecord
@@ -14,7 +15,7 @@ from towpath.agent.slots import Slots
 from towpath.agent.steps.interface import Bench
 from towpath.images.placing import BadImage, ImagePlacer
 from towpath.kube.cluster import KubeCluster
-from towpath.kube.delivery import Delivery, Plan, Policy, Refused
+from towpath.kube.delivery import Delivery, Plan, Refused
 from towpath.kube.target import KubeTarget
 from towpath.model.base import canonical_json
 from towpath.model.errors import TemporaryError, TowpathError
@@ -68,7 +69,7 @@ class Preparer:
         drafted = await draft_steps(self._bench(order, order.pins | pins, redactor, running))
         for each in drafted:
             pins |= each.draft.pins
-        policy = Policy(recipe.ignore_fields, recipe.health_rules, recipe.drift)
+        policy = policy_of(recipe)
         deliveries = {
             stage: Delivery(
                 version=release.version,
@@ -191,16 +192,16 @@ class Preparer:
         return placed.pins
 
     async def _lost_commits(self, order: Promotion, pins: Pins, running: TargetRecord | None) -> list[str]:
-        if running is None or running.installation is None or order.rollback:
+        if running is None or running.installed is None or order.rollback:
             return []
         warnings = []
         for name, source in order.release.sources.items():
-            new, old = pins[source_pin(name)], running.installation.preparation.pins.get(source_pin(name))
+            new, old = pins[source_pin(name)], running.installed.preparation.pins.get(source_pin(name))
             if old and old != new and not (descends := await self._mirrors.descends(source.repo, new, old)):
                 relation = "does not descend" if descends is False else "is not known to descend"
                 warnings.append(
                     f"source {name}: commit {new[:12]} {relation} from {old[:12]}, which "
-                    f"{running.installation.version} runs here; changes made there may be lost"
+                    f"{running.installed.version} runs here; changes made there may be lost"
                 )
         return warnings
 

@@ -40,7 +40,7 @@ class Attempt(Model):
     changes: list[Change] = Field(default_factory=list)
 
 
-class Installation(Model):
+class Installed(Model):
     """One render of one release, and how to watch it."""
 
     version: str
@@ -55,7 +55,7 @@ class TargetRecord(Model):
 
     attempt: Attempt | None = None
     holds: Holding | None = None
-    installation: Installation | None = None
+    installed: Installed | None = None
     """What `holds` names."""
     complete: bool = False
     """Every step of `holds` succeeded."""

@@ -12,7 +12,7 @@ import structlog
 
 from towpath.agent.execution import Clock
 from towpath.agent.local_requests import LocalRequest
-from towpath.agent.records import Installation, TargetRecord
+from towpath.agent.records import Installed, TargetRecord
 from towpath.agent.reporting import Censor
 from towpath.agent.site import Address, Site, Work
 from towpath.model.durations import roughly
@@ -42,7 +42,7 @@ class Reversion:
 
     async def _run(self, on_beginning: Callable[[TargetRecord], object]) -> None:
         request, record = self._request, await retry(self._site.recall)
-        if not (record and record.holds and record.attempt and record.installation):
+        if not (record and record.holds and record.attempt and record.installed):
             raise PermanentError("nothing is installed there")
         rollback = record.local_rollback(request.id) or LocalRollback(
             id=request.id,
@@ -57,7 +57,7 @@ class Reversion:
         )
         if rollback.outcome != "applying":
             return
-        order = self._as_order(record.installation)
+        order = self._as_order(record.installed)
         work = await retry(lambda: self._site.load_stored(order)) if request.to in record.good else None
         if work is None:
             missing = Problem(message=f"no stored objects of {request.to} have succeeded here")
@@ -74,7 +74,7 @@ class Reversion:
         else:
             await self._save(record.completed(is_rollback=True), rollback, outcome="succeeded")
 
-    def _as_order(self, installed: Installation) -> Promotion:
+    def _as_order(self, installed: Installed) -> Promotion:
         """For the apply path, which takes one. Its id is far from any that a coordinator gives."""
         request = self._request
         return Promotion(
@@ -115,14 +115,14 @@ class Reversion:
 
 
 def _begun(record: TargetRecord, rollback: LocalRollback, work: Work) -> TargetRecord:
-    assert record.attempt and record.holds and work.installation
+    assert record.attempt and record.holds and work.installed
     undone = Problem(message=rollback.summary)
-    holding = {"version": rollback.to, "render": work.installation.preparation.render}
+    holding = {"version": rollback.to, "render": work.installed.preparation.render}
     return record.model_copy(
         update={
             "attempt": record.attempt.model_copy(update={"phase": "failed", "problems": [undone]}),
             "holds": record.holds.model_copy(update=holding),
-            "installation": work.installation,
+            "installed": work.installed,
             "complete": False,
         }
     )

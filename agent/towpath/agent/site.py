@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
 
-from towpath.agent.records import Installation, TargetRecord
+from towpath.agent.records import Installed, TargetRecord
 from towpath.model.errors import PermanentError
 from towpath.model.promotion import Promotion, Stage
 from towpath.model.redaction import Redactor
@@ -67,7 +67,7 @@ class Work:
     tasks: list[Task]
     tidy: Callable[[], Awaitable[list[Change]]]
     """Deletes what earlier orders left and this one does not need. It runs once every task has succeeded."""
-    installation: Installation | None = None
+    installed: Installed | None = None
     generated: dict[str, dict[str, str]] = field(default_factory=dict)
 
 

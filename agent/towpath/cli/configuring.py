@@ -13,7 +13,7 @@ from towpath.model.documents import KINDS
 from towpath.model.durations import parse_duration
 from towpath.model.errors import InputError
 from towpath.model.validation import checked_name
-from towpath.rules.wording import counted
+from towpath.model.wording import counted
 
 commands = typer.Typer()
 

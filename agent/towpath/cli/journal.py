@@ -131,7 +131,7 @@ async def _verify_bus(settings: "Settings", witnesses: "Witnesses") -> "Verifica
 
 def _show(verification: "Verification", what: str, against: list[Path]) -> None:
     from towpath.model.durations import moment
-    from towpath.rules.wording import counted
+    from towpath.model.wording import counted
 
     lines = [f"{flaw.kind}: {flaw.message}" for flaw in verification.flaws]
     lines += [f"ignored: {flaw.message}" for flaw in verification.ignored]
@@ -151,7 +151,7 @@ def _show(verification: "Verification", what: str, against: list[Path]) -> None:
 
 
 def _extent(heads: "dict[str, Head]") -> str:
-    from towpath.rules.wording import counted
+    from towpath.model.wording import counted
 
     entries = sum(head.position for head in heads.values())
     return f"{entries} {'entry' if entries == 1 else 'entries'} in {counted(len(heads), 'chain')}"

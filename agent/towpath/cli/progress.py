@@ -9,7 +9,7 @@ from rich.text import Text
 
 from towpath.cli.screen import Part, badge, console, line, print_lines, table
 from towpath.model.durations import roughly
-from towpath.rules.wording import listing
+from towpath.model.wording import listing
 from towpath.views.findings import cause_of
 from towpath.views.journey import Stop
 from towpath.views.phrases import rollout_in_words, target_in_words

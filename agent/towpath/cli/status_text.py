@@ -9,8 +9,8 @@ from rich.text import Text
 from towpath.cli.phrases import ago, finding_lines
 from towpath.cli.screen import Part, badge, line, paragraphs, style_of, table
 from towpath.model.durations import moment, roughly
+from towpath.model.wording import counted, listing
 from towpath.rules.gates.freeze import unfreeze_command
-from towpath.rules.wording import counted, listing
 from towpath.views.findings import Finding
 from towpath.views.matrix import by_columns, foremost_stop, pressing_findings, versions_held
 from towpath.views.phrases import cluster_remarks, target_remarks
@@ -74,7 +74,7 @@ def _environment_rows(there: EnvironmentStatus, now: datetime, everything: bool)
     about = [f"current for {roughly(now - there.since)}"] if there.since else []
     about += ["frozen"] if there.frozen else []
     if override := there.override:
-        about.append(f"{listing(override.gates)} overridden {override.signature.attribution}")
+        about.append(f"{listing(override.gates)} overridden {override.attribution.in_words}")
     about += [] if there.targets else ["it has no target"]
     rows: list[list[Part]] = [
         [(there.name, "bold"), badge(there.state), (there.current or "", "bold"), ("; ".join(about), "dim")]
@@ -107,8 +107,8 @@ def _freezes(status: Status) -> Iterator[Finding]:
         until = f" until {moment(freeze.until)}," if freeze.until else ""
         yield Finding(
             state="frozen",
-            headline=f"{freeze.scope} is frozen{until} {freeze.signature.attribution}",
-            since=freeze.signature.at,
+            headline=f"{freeze.scope} is frozen{until} {freeze.attribution.in_words}",
+            since=freeze.attribution.at,
             next=[unfreeze_command(freeze)],
         )
 

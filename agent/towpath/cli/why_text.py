@@ -7,9 +7,9 @@ from rich.text import Text
 from towpath.cli.phrases import ago, finding_lines, next_line
 from towpath.cli.screen import Part, badge, line, paragraphs, table
 from towpath.model.durations import moment
-from towpath.model.rollout import Signature
-from towpath.rules.refs import short_ref
-from towpath.rules.wording import counted, listing
+from towpath.model.refs import short_ref
+from towpath.model.rollout import Attribution
+from towpath.model.wording import counted, listing
 from towpath.views.journey import SETBACKS
 from towpath.views.phrases import target_in_words
 from towpath.views.provenance import Admission, ReleaseView, SourceView, Trace
@@ -43,7 +43,7 @@ def _environment(reasons: Reasons, now: datetime) -> list[Text]:
         lines += finding_lines([finding.model_copy(update={"next": []})], indent=2)
     lines += _gates(reasons)
     lines += _facts(
-        [*(("approved", _signed(one)) for one in reasons.approvals), *_admitted(reasons.admission)]
+        [*(("approved", _attributed(one)) for one in reasons.approvals), *_admitted(reasons.admission)]
     )
     lines += [line(badge("warning", f"warning: {warning}"), indent=2) for warning in reasons.warnings]
     lines += _targets(rollout) if rollout else []
@@ -111,22 +111,22 @@ def _facts(rows: Rows) -> list[Text]:
     return table((((name, "dim"), words) for name, words in rows), indent=2)
 
 
-def _signed(signature: Signature) -> str:
-    return f"{moment(signature.at)} {signature.attribution}"
+def _attributed(attribution: Attribution) -> str:
+    return f"{moment(attribution.at)} {attribution.in_words}"
 
 
 def _admitted(admission: Admission | None) -> Rows:
     if admission is None:
         return []
-    rows = [("promoted", _signed(admission.promoted))] if admission.promoted else []
-    rows += [("approved", _signed(one)) for one in admission.approvals]
+    rows = [("promoted", _attributed(admission.promoted))] if admission.promoted else []
+    rows += [("approved", _attributed(one)) for one in admission.approvals]
     overriding = f", overriding {listing(admission.overridden)}" if admission.overridden else ""
     return [*rows, ("started", moment(admission.started) + overriding)]
 
 
 def _release_rows(release: ReleaseView) -> Rows:
     origin = release.origin
-    rows = [("released", _signed(Signature(by=release.by, at=release.at, reason=release.reason)))]
+    rows = [("released", _attributed(Attribution(by=release.by, at=release.at, reason=release.reason)))]
     built = " at ".join(filter(None, (origin.ref and short_ref(origin.ref), origin.commit)))
     rows += [("origin", built)] if built else []
     rows += [("build", origin.build_url)] if origin.build_url else []

@@ -132,5 +132,5 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 @asynccontextmanager
 async def open_server(settings: ServerSettings) -> AsyncIterator[Server]:
     url = (settings.url or "").rstrip("/")
-    async with web_session(settings.ca, _TIMEOUT) as session:
+    async with web_session(settings.ca_file, _TIMEOUT) as session:
         yield Server(url, session, Bearer(settings, url, session))

@@ -25,7 +25,7 @@ from towpath.model.event import Event
 from towpath.model.export import ImportBegun
 from towpath.model.facts import Fact
 from towpath.model.requests import SYSTEM
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.rules.configuration import Configuration
 from towpath.rules.engine import Engine
 from towpath.rules.ledger import Ledger
@@ -80,7 +80,7 @@ async def import_journal(
                 ledger.offset, ledger.signers = end, dict.fromkeys(signers, end)
                 for part in parts_of(ledger, partition.number):
                     outbox.post(topics.CHECKPOINTS, str(partition.number), part, partition.number)
-            restoring.finish(seal.time, Signature(by=COORDINATOR, at=datetime.now(UTC), reason=reason))
+            restoring.finish(seal.time, Attribution(by=COORDINATOR, at=datetime.now(UTC), reason=reason))
             outbox.collect()
             # Statuses that agents had queued for the lost bus bear its numbers, which would outrank new ones.
             await outbox.commit(writer, await _ends(bus, topics.STATUS))

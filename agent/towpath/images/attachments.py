@@ -9,8 +9,6 @@ import ipaddress
 import itertools
 import json
 import ssl
-import urllib.request
-from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -22,6 +20,8 @@ from towpath.images.sharing import all_of
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.image_reference import DOCKER_HUB, ImageReference, is_digest
 from towpath.runtime.settings.registry import RegistrySettings
+from towpath.runtime.tls import trusting
+from towpath.runtime.web import proxy_for
 
 _COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
 _MANIFEST_TYPES = (
@@ -116,7 +116,7 @@ class _Repository:
         url = self._base.join(URL(path, encoded=True))
         try:
             async with self._session.request(
-                method, url, headers=self._headers, proxy=_proxy(url)
+                method, url, headers=self._headers, proxy=proxy_for(url)
             ) as response:
                 return response, await _body(response)
         except aiohttp.ClientConnectorCertificateError:
@@ -149,27 +149,7 @@ def _digests(body: bytes) -> list[str]:
 def _trust(host: str, settings: RegistrySettings) -> ssl.SSLContext | bool:
     if host in settings.insecure:
         return False
-    if settings.ca_file is None:
-        return True
-    context = ssl.create_default_context()
-    try:
-        context.load_verify_locations(settings.ca_file)
-    except OSError:
-        raise PermanentError(f"agent.registry.caFile: {settings.ca_file} holds no certificate") from None
-    return context
-
-
-def _proxy(url: URL) -> str | None:
-    """As crane chooses it. aiohttp would send loopback, and the networks in NO_PROXY, to the proxy."""
-    proxies = urllib.request.getproxies_environment()
-    if url.host == "localhost" or urllib.request.proxy_bypass(url.authority):
-        return None
-    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
-        with suppress(ValueError):
-            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(network.strip(), strict=False):
-                return None
-    proxy = proxies.get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    return trusting(settings.ca_file) if settings.ca_file else True
 
 
 def _is_local(host: str) -> bool:

@@ -20,7 +20,7 @@ class Importer:
         self._settings = settings
         self._crane = Crane(settings)
         # Apart, so that nobody waits behind large copies to hear that an image is missing or already here.
-        self._copies = asyncio.Semaphore(settings.parallel)
+        self._copies = asyncio.Semaphore(settings.concurrency)
         self._lookups = asyncio.Semaphore(_PARALLEL_LOOKUPS)
         self._imports: SharedWork[list[str]] = SharedWork()
         self._resolutions: FreshWork[str] = FreshWork()

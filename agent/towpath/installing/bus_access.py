@@ -37,9 +37,15 @@ class BusAccess:
 
     @classmethod
     def of(cls, bus: BusSettings) -> Self:
-        mechanism = bus.sasl.mechanism or (MUTUAL_TLS if bus.tls.certificate else None)
+        mechanism = bus.sasl.mechanism or (MUTUAL_TLS if bus.tls.certificate_file else None)
         return cls(
-            bus.url, bus.prefix, bus.tls.in_use, bus.tls.ca, mechanism, bus.sasl.token_url, bus.sasl.scope
+            bus.url,
+            bus.prefix,
+            bus.tls.in_use,
+            bus.tls.ca_file,
+            mechanism,
+            bus.sasl.token_url,
+            bus.sasl.scope,
         )
 
     @property
@@ -57,9 +63,9 @@ class BusAccess:
         sasl: Written = {}
         to_do = ""
         if self.ca:
-            write_new(tls_files.setdefault("ca", folder / "kafka-ca.crt"), read_file(self.ca))
+            write_new(tls_files.setdefault("caFile", folder / "kafka-ca.crt"), read_file(self.ca))
         if self.mechanism == MUTUAL_TLS:
-            tls_files |= {"certificate": folder / "kafka.crt", "key": folder / "kafka.key"}
+            tls_files |= {"certificateFile": folder / "kafka.crt", "keyFile": folder / "kafka.key"}
             to_do = f"put a Kafka client certificate for {user} in {folder}/kafka.crt and kafka.key"
         elif self.mechanism == "OAUTHBEARER" and not self.token_url:
             sasl = {"tokenFile": folder / "kafka-token"}

@@ -13,7 +13,7 @@ from towpath.kube.declaring import Declared
 from towpath.kube.diffing import differences
 from towpath.kube.health.reading import field, text
 from towpath.kube.identity import HOLDS_DATA, NAMESPACE, ObjectKey
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.managed_fields import entries_of, field_set_at, fingerprint
 from towpath.kube.ownership import Claim, Ownership
 from towpath.kube.sight import last_watched
@@ -51,12 +51,17 @@ class BeingDeleted(TemporaryError):
 
 class Applier:
     def __init__(
-        self, site: Site, ledger: Ledger, declared: list[Declared], ignored: list[FieldSelector], version: str
+        self,
+        site: Site,
+        inventory: Inventory,
+        declared: list[Declared],
+        ignored: list[FieldSelector],
+        version: str,
     ) -> None:
         self._site = site
-        self._ledger = ledger
+        self._inventory = inventory
         self._version = version
-        self._yielding = Yielding(site, ignored, declared, ledger.entries)
+        self._yielding = Yielding(site, ignored, declared, inventory.entries)
         self.ownership = Ownership(site)
 
     async def read_ours(self, items: list[Declared]) -> dict[ObjectKey, KubeObject]:
@@ -67,7 +72,7 @@ class Applier:
         selector = {"labelSelector": f"{marks.APP}={self._site.owner.app}"}
         watched, paths = {}, set()
         for item in items:
-            if not item.served or not (entry := self._ledger.entries.get(item.key)) or not entry.content:
+            if not item.served or not (entry := self._inventory.entries.get(item.key)) or not entry.content:
                 continue
             live = last_watched(self._site, item.resource, item.key)
             is_as_applied = live and marks.annotations(live).get(marks.CONTENT) == entry.content
@@ -139,7 +144,7 @@ class Applier:
         current = marks.annotations(live) if live and not claim.is_new else {}
         is_same = current.get(marks.CONTENT) == item.content
         proof = fingerprint(live, self._site.manager) if live and is_same else ""
-        if live and proof and (entry := self._ledger.entries.get(item.key)) and entry.proof == proof:
+        if live and proof and (entry := self._inventory.entries.get(item.key)) and entry.proof == proof:
             return Applied("unchanged", live, live, proof)
 
         wanted = await self._yielding.body_for(item, live)

@@ -1,4 +1,4 @@
-"""The way into a cluster. Start reading here, then target.py and rollout.py."""
+"""The way into a cluster. Start reading here, then target.py and installer.py."""
 
 import asyncio
 from collections.abc import AsyncIterator

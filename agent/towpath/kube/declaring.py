@@ -18,6 +18,7 @@ from towpath.model.base import NAME_PATTERN, KubeObject, canonical_json, content
 from towpath.model.errors import PermanentError
 from towpath.model.manifest import Manifest
 from towpath.model.status import Change, Effect, Problem
+from towpath.model.wording import listing
 
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
 _SET_BY_THE_SERVER = (
@@ -247,11 +248,7 @@ def _placement_notes(site: Site, items: list[Declared]) -> list[str]:
         if item.key.namespace and item.key.namespace != site.owner.namespace:
             elsewhere.setdefault(item.key.namespace, []).append(f"{item.key.kind}/{item.key.name}")
     return [
-        f"{some(names)}: applied in namespace {namespace}, as the files say, not in {site.owner.namespace}; "
-        "the source's forceNamespace would move them"
+        f"{listing(names)}: applied in namespace {namespace}, as the files say, "
+        f"not in {site.owner.namespace}; the source's forceNamespace would move them"
         for namespace, names in elsewhere.items()
     ]
-
-
-def some(names: list[str], shown: int = 3) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

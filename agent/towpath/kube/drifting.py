@@ -10,7 +10,7 @@ from towpath.kube import marks
 from towpath.kube.applying import Applied, Applier, BeingDeleted
 from towpath.kube.declaring import Declared
 from towpath.kube.diffing import differences, settable_part
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.managed_fields import fingerprint, overruled
 from towpath.kube.ownership import may_share
 from towpath.kube.secrecy import Secrecy
@@ -43,10 +43,10 @@ class Guarded:
 
 class DriftGuard:
     def __init__(
-        self, site: Site, ledger: Ledger, sight: Sight, secrecy: Secrecy, guarded: list[Guarded]
+        self, site: Site, inventory: Inventory, sight: Sight, secrecy: Secrecy, guarded: list[Guarded]
     ) -> None:
         self._site = site
-        self._ledger = ledger
+        self._inventory = inventory
         self._sight = sight
         self._secrecy = secrecy
         self._guarded = guarded
@@ -90,7 +90,7 @@ class DriftGuard:
         return repaired
 
     def _needs_a_look(self, one: Guarded, live: KubeObject) -> bool:
-        proof = self._ledger.entries[one.item.key].proof
+        proof = self._inventory.entries[one.item.key].proof
         if proof and proof == fingerprint(live, self._site.manager):
             return False
         owners = marks.owners_of(live)
@@ -98,11 +98,11 @@ class DriftGuard:
             return may_share(one.item.key, self._site.owner, owners[0])
         # Another of its targets, or a rollout that was cut short, has rightly put other content there.
         content = marks.annotations(live).get(marks.CONTENT, one.item.content)
-        is_ours_alone = len(owners) < 2 and self._ledger.inventory.succeeded
+        is_ours_alone = len(owners) < 2 and self._inventory.state.succeeded
         return content == one.item.content or is_ours_alone
 
     async def _look(self, one: Guarded, live: KubeObject | None, repair: bool) -> Drift | None:
-        entry = self._ledger.entries[one.item.key]
+        entry = self._inventory.entries[one.item.key]
         # The watch also loses an object whose label was removed.
         live = live or await self._site.client.get(one.item.path)
         if live is None:
@@ -118,7 +118,7 @@ class DriftGuard:
         if time.monotonic() < (earliest := one.last_attempt + _pause(one)):
             one.due = earliest
             return None
-        if live is None and not (await Ledger.load(self._site)).inventory.promotion:
+        if live is None and not (await Inventory.load(self._site)).state.promotion:
             raise PermanentError("the target's inventory is gone too, so it takes a rollout to bring it back")
         applied = await one.applier.converge(one.item, live)
         entry.proof = applied.proof

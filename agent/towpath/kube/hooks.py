@@ -9,7 +9,7 @@ from towpath.kube.delivery import OnProgress, Progress, Refused
 from towpath.kube.health.judging import Judge, Verdict
 from towpath.kube.health.reading import text
 from towpath.kube.identity import DEFINITION, HOLDS_DATA, JOB, POD
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.ordering import wave_of
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.sight import Sight
@@ -24,14 +24,14 @@ class HookRunner:
     def __init__(
         self,
         site: Site,
-        ledger: Ledger,
+        inventory: Inventory,
         applier: Applier,
         secrecy: Secrecy,
         on_change: Callable[[Change], object],
         on_progress: OnProgress,
     ) -> None:
         self._site = site
-        self._ledger = ledger
+        self._inventory = inventory
         self._applier = applier
         self._secrecy = secrecy
         self._on_change = on_change
@@ -54,7 +54,7 @@ class HookRunner:
     async def _run_one(self, item: Declared, event: str) -> None:
         subject = self._site.subject(item.key)
         deed = f"{event} {subject}"
-        if f"{deed} ended" in self._ledger.inventory.done:
+        if f"{deed} ended" in self._inventory.state.done:
             return
         self._on_progress(Progress(f"running {event} hook {subject}"))
         with Sight(self._site) as sight:
@@ -63,7 +63,7 @@ class HookRunner:
             sight.note(live)
             if item.key.type in (JOB, POD, DEFINITION):
                 await wait_until_healthy(self._site, sight, {item.key: live}, _judge_hook, self._on_progress)
-        await self._ledger.mark_done(f"{deed} ended")
+        await self._inventory.mark_done(f"{deed} ended")
 
     async def _start(self, item: Declared, event: str, deed: str) -> KubeObject:
         try:
@@ -71,7 +71,7 @@ class HookRunner:
                 live = await self._site.client.get(item.path)
                 if live and self._is_of_this_run(live, event):
                     return live
-                if f"{deed} began" in self._ledger.inventory.done:
+                if f"{deed} began" in self._inventory.state.done:
                     raise Refused(
                         Problem(
                             subject=self._site.subject(item.key),
@@ -85,7 +85,7 @@ class HookRunner:
             raise Refused(self._secrecy.problem(item, error)) from None
         except TemporaryError as error:
             raise TemporaryError(str(self._secrecy.problem(item, error))) from None
-        await self._ledger.mark_done(f"{deed} began")
+        await self._inventory.mark_done(f"{deed} began")
         return live
 
     async def _clean_up(self, hooks: list[Declared], event: str, policy: str) -> None:
@@ -96,7 +96,7 @@ class HookRunner:
                     await self._applier.delete_and_wait(item, live)
 
     def _run_id(self, event: str) -> str:
-        return f"{self._ledger.inventory.promotion}/{event}"
+        return f"{self._inventory.state.promotion}/{event}"
 
     def _is_of_this_run(self, live: KubeObject, event: str) -> bool:
         is_ours = self._site.owner in marks.owners_of(live)

@@ -60,7 +60,7 @@ class StoredRender(Mutable):
         return _RENDER + self.seal[:16]
 
 
-class Inventory(Mutable):
+class InventoryState(Mutable):
     entries: list[Entry] = Field(default_factory=list)
     renders: list[StoredRender] = Field(default_factory=list)
     """The current one is last."""
@@ -72,35 +72,35 @@ class Inventory(Mutable):
     succeeded: bool = False
 
 
-class Ledger:
+class Inventory:
     """A target's inventory and stored renders. Changes are durable only after `save`."""
 
-    def __init__(self, site: Site, inventory: Inventory) -> None:
+    def __init__(self, site: Site, state: InventoryState) -> None:
         self._site = site
         self._shelf = Shelf(site)
-        self.inventory = inventory
-        self.entries = {entry.key: entry for entry in inventory.entries}
+        self.state = state
+        self.entries = {entry.key: entry for entry in state.entries}
 
     @classmethod
     async def load(cls, site: Site, owner: Owner | None = None) -> Self:
         site = replace(site, owner=owner or site.owner)
         content = await Shelf(site).get(_INVENTORY)
         try:
-            return cls(site, Inventory.model_validate_json(content) if content else Inventory())
+            return cls(site, InventoryState.model_validate_json(content) if content else InventoryState())
         except ValidationError:
             raise Shelf(site).damaged(_INVENTORY) from None
 
     async def save(self) -> None:
-        self.inventory.entries = list(self.entries.values())
-        await self._shelf.put(_INVENTORY, self.inventory.model_dump_json(exclude_defaults=True).encode())
+        self.state.entries = list(self.entries.values())
+        await self._shelf.put(_INVENTORY, self.state.model_dump_json(exclude_defaults=True).encode())
 
     async def mark_done(self, deed: str) -> None:
-        self.inventory.done.append(deed)
+        self.state.done.append(deed)
         await self.save()
 
     async def is_installed(self, step: str, helm_release: str | None) -> bool:
-        if step in self.inventory.installed or not helm_release:
-            return step in self.inventory.installed
+        if step in self.state.installed or not helm_release:
+            return step in self.state.installed
         records, _ = await self._site.client.list_all(
             SECRETS.path(self._site.owner.namespace),
             {"labelSelector": f"owner=helm,name={helm_release},status in (deployed,superseded)"},
@@ -110,8 +110,8 @@ class Ledger:
 
     def expect(self, items: list[Declared], promotion: str) -> None:
         """Makes these the declared objects, and all others dropped ones."""
-        if self.inventory.promotion != promotion:
-            self.inventory.promotion, self.inventory.done, self.inventory.succeeded = promotion, [], False
+        if self.state.promotion != promotion:
+            self.state.promotion, self.state.done, self.state.succeeded = promotion, [], False
         for entry in self.entries.values():
             entry.dropped = True
         # Hooks first, so that an object which is also a hook is entered as the object.
@@ -133,8 +133,8 @@ class Ledger:
         stored = StoredRender(
             seal=self._seal(content), version=delivery.version, render=delivery.render, chunks=0
         )
-        earlier = self.inventory.renders
-        if earlier and (self.inventory.promotion, earlier[-1].seal) == (promotion, stored.seal):
+        earlier = self.state.renders
+        if earlier and (self.state.promotion, earlier[-1].seal) == (promotion, stored.seal):
             return
         stored.chunks = await self._shelf.put_large(stored.name, content)
         self._site.deliveries.put((self._site.owner, stored.seal), delivery, len(content))
@@ -142,29 +142,29 @@ class Ledger:
         renders = [*(other for other in earlier if other.seal != stored.seal), stored]
         # However many releases fail, the last good one and the one to roll back to from there stay.
         wanted = renders[-self._site.settings.keep_renders :] + [r for r in renders if r.succeeded][-2:]
-        self.inventory.renders = [render for render in renders if render in wanted]
+        self.state.renders = [render for render in renders if render in wanted]
         self.expect(items, promotion)
         await self.save()
-        if len(self.inventory.renders) < len(renders):
+        if len(self.state.renders) < len(renders):
             await self._sweep()
 
     def has_begun(self, delivery: Delivery, promotion: str) -> bool:
-        current = [(stored.version, stored.render) for stored in self.inventory.renders[-1:]]
-        return self.inventory.promotion == promotion and current == [(delivery.version, delivery.render)]
+        current = [(stored.version, stored.render) for stored in self.state.renders[-1:]]
+        return self.state.promotion == promotion and current == [(delivery.version, delivery.render)]
 
     async def succeed(self) -> None:
-        self.inventory.succeeded = self.inventory.renders[-1].succeeded = True
+        self.state.succeeded = self.state.renders[-1].succeeded = True
         await self.save()
 
     async def erase(self) -> None:
-        self.inventory.renders = []
+        self.state.renders = []
         await self._sweep()
         await self._shelf.delete(_INVENTORY)
 
     async def stored(self, *, render: str | None = None, version: str | None = None) -> Delivery | None:
         fitting = [
             stored
-            for stored in reversed(self.inventory.renders)
+            for stored in reversed(self.state.renders)
             if render in (None, stored.render) and version in (None, stored.version)
         ]
         if version:
@@ -177,12 +177,12 @@ class Ledger:
         A broken seal is no reason to show a secret, so it is overlooked `only_to_mask`.
         """
         deliveries = []
-        for stored in reversed(self.inventory.renders):
+        for stored in reversed(self.state.renders):
             known = self._site.deliveries.get((self._site.owner, stored.seal))
             if delivery := known or await (self._read(stored) if only_to_mask else self._open(stored)):
                 deliveries.append(delivery)
-            is_current = stored is self.inventory.renders[-1]
-            if self.inventory.succeeded if is_current else stored.succeeded:
+            is_current = stored is self.state.renders[-1]
+            if self.state.succeeded if is_current else stored.succeeded:
                 break
         return deliveries
 
@@ -211,7 +211,7 @@ class Ledger:
         return hmac.digest(self._site.seal_key, f"{self._site.owner}\n".encode() + content, "sha256").hex()
 
     async def _sweep(self) -> None:
-        wanted = {stored.name for stored in self.inventory.renders}
+        wanted = {stored.name for stored in self.state.renders}
         for name in await self._shelf.names():
             if name.startswith(_RENDER) and name.rpartition("-")[0] not in wanted:
                 await self._shelf.delete(name)

@@ -1,10 +1,9 @@
 """The bounds that a cluster's admin has set for the agent."""
 
-from fnmatch import fnmatchcase
-
 from towpath.kube.discovery import Resource
 from towpath.kube.identity import NAMESPACE, ObjectKey
 from towpath.model.errors import PermanentError
+from towpath.model.patterns import fits, fits_any
 from towpath.runtime.settings.kube import KubeSettings
 
 
@@ -18,7 +17,7 @@ class Limits:
 
     def allows_namespace(self, namespace: str) -> bool:
         allowed = self._settings.namespaces
-        return allowed is None or any(fnmatchcase(namespace, pattern) for pattern in allowed)
+        return allowed is None or fits_any(namespace, allowed)
 
     def check_namespace(self, namespace: str) -> None:
         if not self.allows_namespace(namespace):
@@ -32,7 +31,7 @@ class Limits:
         if allowed is None:
             allowed = ["*"] if self._settings.namespaces is None else []
         names = (resource.kind, f"{resource.kind}.{resource.group}")
-        if not resource.namespaced and not any(fnmatchcase(n, pattern) for n in names for pattern in allowed):
+        if not resource.namespaced and not any(fits_any(name, allowed) for name in names):
             raise PermanentError(
                 f"this cluster's agent may not use the cluster-scoped kind {resource.kind} "
                 f"(agent.kube.clusterKinds: {', '.join(allowed) or 'none'})"
@@ -45,7 +44,7 @@ class Limits:
 
     def user_for(self, namespace: str) -> str | None:
         for pattern, account in self._settings.service_accounts.items():
-            if fnmatchcase(namespace, pattern):
+            if fits(namespace, pattern):
                 home, _, name = account.rpartition("/")
                 return f"system:serviceaccount:{home or namespace}:{name}"
         return None

@@ -14,7 +14,7 @@ from towpath.kube.drifting import DriftGuard, Guarded
 from towpath.kube.health.judging import Judge, Verdict
 from towpath.kube.holds import Holds
 from towpath.kube.identity import DEFINITION, JOB, ObjectKey
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.ordering import wave_of
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.sight import Sight
@@ -75,12 +75,12 @@ class Observer:
         """Returns when there may be other things to watch."""
         async with self._writing:
             rollouts = self._rollouts
-            ledger = await Ledger.load(self._site)
-            deliveries = await ledger.live_deliveries()
+            inventory = await Inventory.load(self._site)
+            deliveries = await inventory.live_deliveries()
         secrecy = Secrecy(self._site, deliveries)
-        guarded, unapplied = await self._guarded(ledger, deliveries, policy)
-        guard = DriftGuard(self._site, ledger, sight, secrecy, [] if policy.drift == "ignore" else guarded)
-        health = _Health(self._site, ledger, sight, policy, unapplied)
+        guarded, unapplied = await self._guarded(inventory, deliveries, policy)
+        guard = DriftGuard(self._site, inventory, sight, secrecy, [] if policy.drift == "ignore" else guarded)
+        health = _Health(self._site, inventory, sight, policy, unapplied)
         await health.follow()
         while True:
             if (error := sight.error) and not self._holds.trouble:
@@ -88,7 +88,7 @@ class Observer:
             async with self._writing:
                 if rollouts != self._rollouts:
                     return
-                if ledger.inventory.promotion and sight.in_sync:
+                if inventory.state.promotion and sight.in_sync:
                     hold = await self._holds.on(self._site.owner.namespace)
                     repaired = await guard.check(repair=policy.drift == "repair" and hold is None)
                     problems = await health.problems()
@@ -104,20 +104,20 @@ class Observer:
             await sight.next_change(at_most=None if due is None else max(0.05, due - time.monotonic()))
 
     async def _guarded(
-        self, ledger: Ledger, deliveries: list[Delivery], policy: Policy
+        self, inventory: Inventory, deliveries: list[Delivery], policy: Policy
     ) -> tuple[list[Guarded], set[ObjectKey]]:
         """Each object as it was last applied, and those that a failed rollout did not get to."""
         guarded: dict[ObjectKey, Guarded] = {}
         unapplied = set()
         for delivery in deliveries:
-            items = (await declare(self._site, delivery, ledger.inventory.promotion)).items
-            applier = Applier(self._site, ledger, items, policy.ignore_fields, delivery.version)
+            items = (await declare(self._site, delivery, inventory.state.promotion)).items
+            applier = Applier(self._site, inventory, items, policy.ignore_fields, delivery.version)
             for item in items:
-                entry = ledger.entries.get(item.key)
+                entry = inventory.entries.get(item.key)
                 if not entry or entry.dropped or not entry.observed or item.hook:
                     continue
                 if entry.content != item.content:
-                    if delivery is deliveries[0] and not ledger.inventory.succeeded:
+                    if delivery is deliveries[0] and not inventory.state.succeeded:
                         unapplied.add(item.key)
                 # To put a Job back would be to run it again.
                 elif item.key.type != JOB and not item.generated and item.resource.watchable:
@@ -127,14 +127,16 @@ class Observer:
 
 class _Health:
     def __init__(
-        self, site: Site, ledger: Ledger, sight: Sight, policy: Policy, unapplied: set[ObjectKey]
+        self, site: Site, inventory: Inventory, sight: Sight, policy: Policy, unapplied: set[ObjectKey]
     ) -> None:
         self._site = site
         self._sight = sight
         self._unapplied = unapplied
-        self._entries = [entry for entry in ledger.entries.values() if entry.observed and not entry.dropped]
+        self._entries = [
+            entry for entry in inventory.entries.values() if entry.observed and not entry.dropped
+        ]
         self._assessor = Assessor(site, sight, Judge(policy.health_rules).judge)
-        self._has_succeeded = ledger.inventory.succeeded
+        self._has_succeeded = inventory.state.succeeded
         self._grace = site.settings.unhealthy_after.total_seconds() if self._has_succeeded else 0
         self._unwell_since: dict[ObjectKey, float] = {}
         self.due: list[float] = []

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from towpath.kube import marks
-from towpath.kube.declaring import Declared, some
+from towpath.kube.declaring import Declared
 from towpath.kube.identity import NAMESPACE, ObjectKey, Owner
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.managed_fields import entries_of
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError
+from towpath.model.wording import listing
 
 _ARGO_MANAGERS = ("argocd-controller", "argocd-application-controller")
 _ARGO_HANDOVER = (
@@ -36,7 +37,7 @@ class Claim:
 class Ownership:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._ledgers: dict[Owner, Ledger] = {}
+        self._inventories: dict[Owner, Inventory] = {}
 
     async def claim(self, item: Declared, live: KubeObject | None) -> Claim:
         us = self._site.owner
@@ -62,11 +63,11 @@ class Ownership:
     async def _still_declares(self, other: Owner, key: ObjectKey) -> bool:
         try:
             # A remembered inventory is believed only when it says yes: the other may be rolling out now.
-            if other not in self._ledgers or not _declares(self._ledgers[other], key):
-                self._ledgers[other] = await Ledger.load(self._site, other)
+            if other not in self._inventories or not _declares(self._inventories[other], key):
+                self._inventories[other] = await Inventory.load(self._site, other)
         except PermanentError:
             return True
-        return _declares(self._ledgers[other], key)
+        return _declares(self._inventories[other], key)
 
 
 def may_share(key: ObjectKey, us: Owner, other: Owner) -> bool:
@@ -78,11 +79,11 @@ def _names(owner: Owner) -> set[str]:
 
 
 def _shared_with(others: list[Owner]) -> str:
-    return f"shared with {some([other.in_words() for other in others])}" if others else ""
+    return f"shared with {listing([other.in_words() for other in others])}" if others else ""
 
 
-def _declares(ledger: Ledger, key: ObjectKey) -> bool:
-    return key in ledger.entries and not ledger.entries[key].dropped
+def _declares(inventory: Inventory, key: ObjectKey) -> bool:
+    return key in inventory.entries and not inventory.entries[key].dropped
 
 
 def _conflict(us: Owner, other: Owner) -> str:

@@ -5,13 +5,13 @@ from functools import partial
 
 from towpath.kube.api_errors import Rejected, WebhookDown
 from towpath.kube.applying import Applied, Applier, BeingDeleted
-from towpath.kube.declaring import Declared, declare, some
+from towpath.kube.declaring import Declared, declare
 from towpath.kube.delivery import Delivery, Plan, Policy, Refused
 from towpath.kube.dependencies import kind_defined_by, missed_by
 from towpath.kube.discovery import NAMESPACES
 from towpath.kube.health.reading import mappings, text
 from towpath.kube.identity import DEFINITION, NAMESPACE, ObjectKey
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.ordering import FOUNDATIONS, wave_of
 from towpath.kube.pruning import Pruner
 from towpath.kube.secrecy import Secrecy
@@ -21,14 +21,15 @@ from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.model.status import Change, Problem
+from towpath.model.wording import listing
 
 
 async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
     declarations = await declare(site, delivery, promotion="")
-    ledger = await Ledger.load(site)
-    secrecy = Secrecy(site, [delivery, *await ledger.live_deliveries(only_to_mask=True)])
-    applier = Applier(site, ledger, declarations.items, policy.ignore_fields, delivery.version)
-    items = await _due(declarations.items, ledger)
+    inventory = await Inventory.load(site)
+    secrecy = Secrecy(site, [delivery, *await inventory.live_deliveries(only_to_mask=True)])
+    applier = Applier(site, inventory, declarations.items, policy.ignore_fields, delivery.version)
+    items = await _due(declarations.items, inventory)
     rehearsal = _Rehearsal(site, applier, await applier.read_ours(items))
     notes = declarations.notes + await rehearsal.look_at_namespaces(items)
     findings = _Findings([], list(declarations.problems), [])
@@ -48,9 +49,9 @@ async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
         else:
             findings.changes.append(await secrecy.change(item, result))
 
-    pruner = Pruner(site, ledger)
+    pruner = Pruner(site, inventory)
     declared = {item.key for item in declarations.items}
-    dropped = [entry for key, entry in ledger.entries.items() if key not in declared]
+    dropped = [entry for key, entry in inventory.entries.items() if key not in declared]
     for entry, fate in await site.each(dropped, lambda entry: pruner.drop(entry, dry_run=True)):
         if isinstance(fate, TowpathError):
             findings.add_error(secrecy.scrubbed(pruner.problem(entry, fate)), fate)
@@ -63,15 +64,15 @@ async def plan(site: Site, delivery: Delivery, policy: Policy) -> Plan:
         raise TemporaryError(str(findings.passing[0]))
     gone = {entry.step for entry in dropped} - {bundle.step for bundle in delivery.bundles}
     notes += [f"the pipeline no longer has step {step}, so its objects are pruned" for step in sorted(gone)]
-    notes += [f"{some(subjects)}: {why}" for why, subjects in rehearsal.doubts.items()]
+    notes += [f"{listing(subjects)}: {why}" for why, subjects in rehearsal.doubts.items()]
     return Plan(findings.changes, notes)
 
 
-async def _due(items: list[Declared], ledger: Ledger) -> list[Declared]:
+async def _due(items: list[Declared], inventory: Inventory) -> list[Declared]:
     """All objects, and the hooks that this rollout would run."""
     events: dict[str, set[str]] = {}
     for bundle in {item.bundle.step: item.bundle for item in items if item.hook}.values():
-        moment = "upgrade" if await ledger.is_installed(bundle.step, bundle.helm_release) else "install"
+        moment = "upgrade" if await inventory.is_installed(bundle.step, bundle.helm_release) else "install"
         events[bundle.step] = {f"pre-{moment}", f"post-{moment}", *(["test"] if bundle.run_tests else [])}
     return [item for item in items if not item.hook or item.hook.events & events[item.bundle.step]]
 

@@ -10,7 +10,7 @@ from towpath.kube.client import MERGE
 from towpath.kube.delivery import OnProgress, Progress, Refused
 from towpath.kube.discovery import Resource
 from towpath.kube.identity import HOLDS_DATA, NAMESPACE
-from towpath.kube.inventory import Entry, Ledger
+from towpath.kube.inventory import Entry, Inventory
 from towpath.kube.ordering import in_waves
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject
@@ -28,9 +28,9 @@ _ASKS_TO_STAY = (
 
 
 class Pruner:
-    def __init__(self, site: Site, ledger: Ledger) -> None:
+    def __init__(self, site: Site, inventory: Inventory) -> None:
         self._site = site
-        self._ledger = ledger
+        self._inventory = inventory
         self._resources: dict[tuple[str, str], Resource | None] = {}
         self._finalizing: dict[str, str] = {}
 
@@ -48,7 +48,7 @@ class Pruner:
                 if isinstance(result, TowpathError):
                     failures.append((entry, result))
                     continue
-                del self._ledger.entries[entry.key]
+                del self._inventory.entries[entry.key]
                 if result:
                     on_change(result)
             if lasting := [self.problem(*pair) for pair in failures if isinstance(pair[1], PermanentError)]:

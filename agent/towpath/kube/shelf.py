@@ -11,6 +11,10 @@ from towpath.kube.discovery import NAMESPACES, SECRETS
 from towpath.kube.site import Site
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
+from towpath.model.formats import check_format
+
+FORMAT = 1
+"""Of all that is on the shelf: inventories, records and stored renders."""
 
 # Below the 1 MiB that a Secret holds.
 _CHUNK_BYTES = 900_000
@@ -50,10 +54,10 @@ class Shelf:
         return [item["metadata"]["name"].removeprefix(self._site.owner.secret_prefix) for item in secrets]
 
     def damaged(self, name: str) -> PermanentError:
-        owner = self._site.owner
-        return PermanentError(
-            f"Secret {owner.secret_prefix}{name} in {owner.namespace} is damaged; restore it or delete it"
-        )
+        return PermanentError(f"{self._title(name)} is damaged; restore it or delete it")
+
+    def _title(self, name: str) -> str:
+        return f"Secret {self._site.owner.secret_prefix}{name} in {self._site.owner.namespace}"
 
     def _path(self, name: str) -> str:
         return SECRETS.path(self._site.owner.namespace, self._site.owner.secret_prefix + name)
@@ -63,8 +67,11 @@ class Shelf:
         if not all(secrets):
             return None
         try:
-            return gzip.decompress(b"".join(base64.b64decode(s["data"]["gzip"]) for s in secrets if s))
-        except (KeyError, OSError, EOFError, zlib.error):
+            parts = [secret["data"] for secret in secrets if secret]
+            written = max((int(base64.b64decode(part["format"])) for part in parts), default=FORMAT)
+            check_format(self._title(names[0]), written, FORMAT)
+            return gzip.decompress(b"".join(base64.b64decode(part["gzip"]) for part in parts))
+        except (KeyError, ValueError, OSError, EOFError, zlib.error):
             raise self.damaged(names[0]) from None
 
     async def _write(self, name: str, packed: bytes) -> None:
@@ -76,7 +83,10 @@ class Shelf:
                 "name": self._site.owner.secret_prefix + name,
                 "labels": {marks.STATE_OF: self._label},
             },
-            "data": {"gzip": base64.b64encode(packed).decode()},
+            "data": {
+                "format": base64.b64encode(b"%d" % FORMAT).decode(),
+                "gzip": base64.b64encode(packed).decode(),
+            },
         }
         try:
             await self._site.client.write("PATCH", self._path(name), secret, APPLY, marks.BOOKKEEPER)

@@ -14,10 +14,10 @@ from typing import Any
 
 from towpath.kube.delivery import Delivery, Observation, OnProgress, Outcome, Plan, Policy
 from towpath.kube.holds import Holds
-from towpath.kube.inventory import Ledger
+from towpath.kube.installer import Installer
+from towpath.kube.inventory import Inventory
 from towpath.kube.observing import Observer
 from towpath.kube.planning import plan
-from towpath.kube.rollout import Rollout
 from towpath.kube.shelf import Shelf
 from towpath.kube.site import Site
 from towpath.model.base import KubeObject, canonical_json
@@ -58,14 +58,14 @@ class KubeTarget:
 
     async def installed(self, step: str, helm_release: str | None = None) -> bool:
         """Whether the step has succeeded here before, or Helm has installed that release."""
-        return await (await Ledger.load(self._site)).is_installed(step, helm_release)
+        return await (await Inventory.load(self._site)).is_installed(step, helm_release)
 
     async def stored(self, *, render: str | None = None, version: str | None = None) -> Delivery | None:
         """The latest stored delivery that fits. Of a version, one that succeeded is preferred."""
-        return await (await Ledger.load(self._site)).stored(render=render, version=version)
+        return await (await Inventory.load(self._site)).stored(render=render, version=version)
 
     async def stored_versions(self) -> set[str]:
-        return {stored.version for stored in (await Ledger.load(self._site)).inventory.renders}
+        return {stored.version for stored in (await Inventory.load(self._site)).state.renders}
 
     async def plan(self, delivery: Delivery, policy: Policy) -> Plan:
         """What a rollout would change. It changes nothing, and raises Refused with all that is wrong.
@@ -75,7 +75,7 @@ class KubeTarget:
         return await plan(self._site, delivery, policy)
 
     @asynccontextmanager
-    async def rollout(
+    async def installer(
         self,
         delivery: Delivery,
         policy: Policy,
@@ -84,7 +84,7 @@ class KubeTarget:
         deadline: datetime,
         rollback: bool = False,
         on_progress: OnProgress = lambda _: None,
-    ) -> AsyncIterator[Rollout]:
+    ) -> AsyncIterator[Installer]:
         """Call `deploy(step)` on it for each bundle, with other steps in between, and then `finish()`.
 
         Entering makes no request, and pauses `observe`. It may be cancelled at any moment. With the same
@@ -92,7 +92,7 @@ class KubeTarget:
         """
         async with self._writing:
             try:
-                yield Rollout(self._site, delivery, policy, promotion, deadline, rollback, on_progress)
+                yield Installer(self._site, delivery, policy, promotion, deadline, rollback, on_progress)
             finally:
                 self._observer.start_over()
 
@@ -107,10 +107,10 @@ class KubeTarget:
     ) -> Outcome:
         """Runs delete hooks and deletes the objects, the inventory and stored renders. The record stays."""
         nothing = Delivery(version="", render="", bundles=[])
-        async with self.rollout(
+        async with self.installer(
             nothing, policy, promotion=promotion, deadline=deadline, on_progress=on_progress
-        ) as rollout:
-            return await rollout.uninstall(run_hooks)
+        ) as installer:
+            return await installer.uninstall(run_hooks)
 
     async def observe(self, policy: Policy, report: Callable[[Observation], object]) -> None:
         """Follows health and drift until it is cancelled, and outlasts every error of the cluster.

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from towpath.kube.assessing import Assessment, Assessor, JudgeObject
-from towpath.kube.declaring import some
 from towpath.kube.delivery import OnProgress, Progress, Refused
 from towpath.kube.health.judging import Verdict
 from towpath.kube.health.reading import field, mappings
@@ -15,6 +14,7 @@ from towpath.kube.site import Site
 from towpath.model.base import KubeObject
 from towpath.model.durations import roughly
 from towpath.model.status import Problem
+from towpath.model.wording import listing
 
 # Some verdicts change with time alone.
 _TICK_SECONDS = 1.0
@@ -62,7 +62,9 @@ async def wait_until_healthy(
                     *(problem_for(site, key, one) for key, one in waiting.items() if key not in failed),
                 )
             problems = [problem_for(site, key, one) for key, one in waiting.items()]
-            on_progress(Progress(f"waiting for {some([problem.subject for problem in problems])}", problems))
+            on_progress(
+                Progress(f"waiting for {listing([problem.subject for problem in problems])}", problems)
+            )
         await sight.next_change(at_most=_TICK_SECONDS)
 
 

@@ -12,7 +12,7 @@ from towpath.kube.delivery import Refused
 from towpath.kube.dependencies import kind_defined_by, missed_by
 from towpath.kube.health.judging import Judge
 from towpath.kube.identity import DEFINITION, JOB, ObjectKey
-from towpath.kube.inventory import Ledger
+from towpath.kube.inventory import Inventory
 from towpath.kube.ordering import in_waves
 from towpath.kube.secrecy import Secrecy
 from towpath.kube.sight import Sight
@@ -29,13 +29,13 @@ class Waves:
     def __init__(
         self,
         site: Site,
-        ledger: Ledger,
+        inventory: Inventory,
         applier: Applier,
         secrecy: Secrecy,
         on_change: Callable[[Change], object],
     ) -> None:
         self._site = site
-        self._ledger = ledger
+        self._inventory = inventory
         self._applier = applier
         self._secrecy = secrecy
         self._on_change = on_change
@@ -55,7 +55,7 @@ class Waves:
             # What serves a silent webhook may be in a later wave.
             if not all(isinstance(error, WebhookDown) for _, error in failures):
                 break
-        await self._ledger.save()
+        await self._inventory.save()
         if lasting := [problem for problem, error in failures if isinstance(error, PermanentError)]:
             raise Refused(*lasting)
         if failures:
@@ -63,7 +63,7 @@ class Waves:
         return results
 
     async def _apply_one(self, seen: dict[ObjectKey, KubeObject], sight: Sight, item: Declared) -> Applied:
-        entry = self._ledger.entries[item.key]
+        entry = self._inventory.entries[item.key]
         if item.generated and entry.content and not await self._site.client.get(item.path):
             raise PermanentError("it was deleted before it was seen to end")
         try:
@@ -91,7 +91,7 @@ class Waves:
 
     async def _rerun_if_failed(self, job: Declared, applied: Applied) -> Applied:
         """Otherwise a retry would only meet the earlier promotion's failure."""
-        deed, done = f"{self._site.subject(job.key)} applied", self._ledger.inventory.done
+        deed, done = f"{self._site.subject(job.key)} applied", self._inventory.state.done
         if deed in done or not marks.is_on(job.body, marks.RECREATE):
             return applied
         if applied.effect == "unchanged" and Judge([]).judge(applied.after).state == "failed":

@@ -11,7 +11,7 @@ from towpath.model.event import Payload
 from towpath.model.promotion import Action, Stage
 from towpath.model.release import LockEntry, Pins, Release
 from towpath.model.requests import Answer
-from towpath.model.rollout import Changes, Definition, Kind, Outcome, Return, Rollout, Signature, Wait
+from towpath.model.rollout import Attribution, Changes, Definition, Kind, Outcome, Return, Rollout, Wait
 from towpath.model.state import ReleaseState
 from towpath.model.status import Change, Problem, Report
 
@@ -47,14 +47,14 @@ class ConfigurationChanged(Fact):
     documents: list[Document]
     deleted: list[str] = Field(default_factory=list)
     set: str | None = None
-    signature: Signature
+    attribution: Attribution
 
 
 class Freeze(Model):
     app: str | None = None
     environment: str | None = None
     until: datetime | None = None
-    signature: Signature
+    attribution: Attribution
     revision: int = 0
     """The one that it made, which tells it from others whatever the clock said."""
 
@@ -82,7 +82,7 @@ class FreezeLifted(Fact):
     event_type: ClassVar[str] = "towpath.freeze.lifted.v1"
 
     freeze: Freeze
-    signature: Signature
+    attribution: Attribution
 
 
 class JournalRestored(Fact):
@@ -93,7 +93,7 @@ class JournalRestored(Fact):
     epoch: int
     """Of all orders from now on."""
     exported: datetime
-    signature: Signature
+    attribution: Attribution
 
 
 class ReleaseAccepted(Fact):
@@ -141,7 +141,7 @@ class CommitTrusted(Fact):
     event_type: ClassVar[str] = "towpath.commit.trusted.v1"
 
     commit: str
-    signature: Signature
+    attribution: Attribution
 
 
 class SoakEarned(Fact):
@@ -173,7 +173,7 @@ class TargetsForgotten(Fact):
     targets: list[str]
     vacates: bool = False
     """They were the last of an environment that has left the pipeline, so nothing is current there."""
-    signature: Signature
+    attribution: Attribution
 
 
 class TargetReported(Fact):
@@ -232,7 +232,7 @@ class RolloutOpened(RolloutFact):
     partial: bool = False
     clusters: list[str] = Field(default_factory=list)
     prepare_only: bool = False
-    requested: Signature | None = None
+    requested: Attribution | None = None
     returns: dict[str, Return] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
 
@@ -242,7 +242,7 @@ class RolloutPromoted(RolloutFact):
 
     event_type: ClassVar[str] = "towpath.rollout.promoted.v1"
 
-    signature: Signature
+    attribution: Attribution
     override: bool = False
     passed_freezes: list[int] = Field(default_factory=list)
     """By revision."""
@@ -270,7 +270,7 @@ class RolloutApproved(RolloutFact):
 
     event_type: ClassVar[str] = "towpath.rollout.approved.v1"
 
-    signature: Signature
+    attribution: Attribution
     renders: dict[str, str | None]
     warnings: list[str] = Field(default_factory=list)
 
@@ -343,7 +343,7 @@ class RolloutEnded(RolloutFact):
     problems: dict[str, list[Problem]] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
     bad_images: list[str] = Field(default_factory=list)
-    signature: Signature | None = None
+    attribution: Attribution | None = None
 
 
 FACTS: tuple[type[Fact], ...] = tuple(

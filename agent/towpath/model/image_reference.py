@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from towpath.model.errors import InputError
+from towpath.model.patterns import fits
 
 DOCKER_HUB = "docker.io"
 
@@ -36,11 +37,6 @@ def is_repository_path(text: str) -> bool:
 
 def is_digest(text: str) -> bool:
     return bool(_DIGEST.fullmatch(text))
-
-
-def _fits(text: str, pattern: str) -> bool:
-    # Not fnmatch, which would read the brackets of an IPv6 host as a set of characters.
-    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", pattern))), text))
 
 
 @dataclass(frozen=True)
@@ -88,21 +84,19 @@ class ImageReference:
     def matches(self, pattern: str) -> bool:
         """Whether a name or glob means this repository. It may leave out the host and leading folders."""
         if not names_host(pattern):
-            return _fits(self.repository, f"*/{pattern}")
+            return fits(self.repository, f"*/{pattern}")
         host, _, path = pattern.partition("/")
-        return _fits(self.host, normal_host(host)) and self._path_fits(path)
+        return fits(self.host, normal_host(host)) and self._path_fits(path)
 
     def lies_in(self, area: str) -> bool:
         """Whether it is at or below `host[/folder]`. A `*` in the host never reaches into the path."""
         host, _, folder = area.partition("/")
-        return _fits(self.host, normal_host(host)) and (
-            not folder or self._path_fits(folder) or _fits(self.path, f"{folder}/*")
+        return fits(self.host, normal_host(host)) and (
+            not folder or self._path_fits(folder) or fits(self.path, f"{folder}/*")
         )
 
     def _path_fits(self, pattern: str) -> bool:
-        return _fits(self.path, pattern) or (
-            self.host == DOCKER_HUB and _fits(self.path, f"library/{pattern}")
-        )
+        return fits(self.path, pattern) or (self.host == DOCKER_HUB and fits(self.path, f"library/{pattern}"))
 
     def __str__(self) -> str:
         return (

@@ -1,7 +1,6 @@
 """What a pipeline says about the objects that it renders."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -9,6 +8,7 @@ from pydantic import AfterValidator, Field
 from towpath.model.base import KubeObject, Model
 from towpath.model.errors import InputError
 from towpath.model.field_paths import parse_path
+from towpath.model.patterns import fits
 
 
 def _well_formed(path: str) -> str:
@@ -38,9 +38,7 @@ class FieldSelector(Model):
 
     def selects(self, kube_object: KubeObject) -> bool:
         name = (kube_object.get("metadata") or {}).get("name") or ""
-        return fnmatchcase(str(kube_object.get("kind")), self.kind) and fnmatchcase(
-            str(name), self.name or "*"
-        )
+        return fits(str(kube_object.get("kind")), self.kind) and fits(str(name), self.name or "*")
 
 
 def selected_paths(selectors: Iterable[FieldSelector], kube_object: KubeObject) -> list[str]:

@@ -34,7 +34,7 @@ class Definition(Model):
         return {one.name for one in self.targets if theirs.get(one.name) == one}
 
 
-class Signature(Model):
+class Attribution(Model):
     """Who asked for something, when and why."""
 
     by: str
@@ -42,7 +42,7 @@ class Signature(Model):
     reason: str = ""
 
     @property
-    def attribution(self) -> str:
+    def in_words(self) -> str:
         return f"by {self.by}" + (f": {self.reason}" if self.reason else "")
 
 
@@ -163,7 +163,7 @@ class Rollout(Mutable):
     """It covers only some targets, so its success is not the environment's."""
     clusters: list[str] = Field(default_factory=list)
     """Those that it was narrowed to."""
-    requested: Signature | None = None
+    requested: Attribution | None = None
     prepare_only: bool = False
     override: bool = False
     passed_freezes: list[int] = Field(default_factory=list)

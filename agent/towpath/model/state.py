@@ -9,7 +9,7 @@ from towpath.model.base import Duration, Model, Mutable, Name
 from towpath.model.event import Payload
 from towpath.model.promotion import Recipe, Target
 from towpath.model.release import LockEntry, Pins, Release
-from towpath.model.rollout import Definition, Kind, Order, Outcome, Return, Rollout, Signature
+from towpath.model.rollout import Attribution, Definition, Kind, Order, Outcome, Return, Rollout
 from towpath.model.status import Holding, LocalRollback, rollback_behind
 
 Doubt = Literal["unconfirmed", "diverged"]
@@ -33,7 +33,7 @@ class Visit(Mutable):
     outcome: Outcome | None = None
     """Of the last whole rollout that ended."""
     passed: Pass | None = None
-    approvals: list[Signature] = Field(default_factory=list)
+    approvals: list[Attribution] = Field(default_factory=list)
     approved: dict[str, str | None] = Field(default_factory=dict)
     """The render that the approvers saw at each target, or None where it had not prepared."""
     approved_under: Definition | None = None

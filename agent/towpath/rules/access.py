@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import get_args
 
 from towpath.model.documents import Grant, Identity, Role
+from towpath.model.patterns import fits_any
 from towpath.rules.configuration import Configuration
 
 
@@ -43,7 +43,7 @@ class Principal:
 
 
 def _covers(patterns: list[str], name: str | None) -> bool:
-    return "*" in patterns if name is None else any(fnmatchcase(name, pattern) for pattern in patterns)
+    return "*" in patterns if name is None else fits_any(name, patterns)
 
 
 def administrator(name: str) -> Principal:

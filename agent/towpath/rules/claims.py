@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 from towpath.model.credentials import OidcRule
 from towpath.model.documents import Identity
+from towpath.model.patterns import fits_any
 from towpath.model.release import Origin
 from towpath.rules.configuration import Configuration
 
@@ -29,14 +29,9 @@ def is_addressed_to(rule: OidcRule, claims: Claims) -> bool:
 
 def _admits(rule: OidcRule, claims: Claims) -> bool:
     return is_addressed_to(rule, claims) and all(
-        any(_fits(text, pattern) for text in _texts(claims.get(name)) for pattern in patterns)
+        any(fits_any(text, patterns) for text in _texts(claims.get(name)))
         for name, patterns in rule.claims.items()
     )
-
-
-def _fits(text: str, pattern: str) -> bool:
-    """Only `*` is special: the brackets in `renovate[bot]` are not."""
-    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def _texts(claim: object) -> list[str]:

@@ -7,7 +7,7 @@ from towpath.model import requests
 from towpath.model.event import Event
 from towpath.model.facts import Fact, ReleaseRecalled
 from towpath.model.requests import Answer, Request
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.model.state import AppState
 from towpath.rules.access import Principal, Refusal
 from towpath.rules.archiving import archive
@@ -45,8 +45,8 @@ _RULES = (run_on, earn_soak, open_next, catch_up, keep_prepared, start_next, arc
 def decide_request(state: AppState, principal: Principal, event: Event[Request], world: World) -> Decision:
     """May raise NeedsRecall."""
     request = event.data
-    signature = Signature(by=principal.name, at=world.now, reason=request.reason)
-    case = Case(state, principal, signature, event.time, world, event.traceparent)
+    attribution = Attribution(by=principal.name, at=world.now, reason=request.reason)
+    case = Case(state, principal, attribution, event.time, world, event.traceparent)
     try:
         facts, answer = _HANDLERS[type(request)](case, request)
     except Refusal as refusal:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
+from towpath.model.patterns import fits_any
 from towpath.rules.access import Principal, Refusal, principal_for
 from towpath.rules.configuration import Configuration
 
@@ -11,7 +11,7 @@ from towpath.rules.configuration import Configuration
 def represented(speaker: str, name: str, admins: Collection[str], configuration: Configuration) -> Principal:
     """Has the roles of `name`, and none of the speaker's."""
     own = None if speaker in admins else configuration.identities.get(speaker)
-    if own is None or not any(fnmatchcase(name, pattern) for pattern in own.spec.speaks_for):
+    if own is None or not fits_any(name, own.spec.speaks_for):
         raise Refusal(f"{speaker} may not speak for {name}: no `speaksFor` of its Identity says so")
     if name in admins:
         raise Refusal(f"nobody may speak for {name}, who is among `coordinator.admins`")

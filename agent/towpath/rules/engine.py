@@ -93,7 +93,7 @@ class Engine:
         for key in list(self.ledger.chains):
             rollouts = self.ledger.app(key).open_rollouts()
             ended = [
-                RolloutEnded.of(one, outcome="aborted", message=message, signature=restored.signature)
+                RolloutEnded.of(one, outcome="aborted", message=message, attribution=restored.attribution)
                 for one in rollouts
             ]
             self._record(key, [*ended, restored], world)

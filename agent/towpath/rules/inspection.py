@@ -7,9 +7,9 @@ from towpath.model.facts import RolloutEnded
 from towpath.model.release import BY_REQUEST
 from towpath.model.rollout import Leg, Rollout
 from towpath.model.status import ImageUse, Preparation, Problem
+from towpath.model.wording import listing
 from towpath.rules.failures import failed, problems_of
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import listing
 
 
 def failure_in_preparing(entry: Entry, rollout: Rollout) -> RolloutEnded | None:

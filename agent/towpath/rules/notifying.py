@@ -1,9 +1,9 @@
 """Whether a Notification asks for a notice."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from towpath.model.notification import Notice, NotificationSpec
+from towpath.model.patterns import fits_any
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import targets_of
 
@@ -24,4 +24,4 @@ def asks_for(spec: NotificationSpec, notice: Notice, configuration: Configuratio
 
 
 def matching(patterns: list[str], names: Iterable[str]) -> list[str]:
-    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    return [name for name in names if fits_any(name, patterns)]

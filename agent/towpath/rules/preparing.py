@@ -3,11 +3,11 @@
 from towpath.model.facts import ApprovalsVoided, Fact, RolloutEnded, RolloutRedefined, TargetsOrdered
 from towpath.model.rollout import Leg, Rollout
 from towpath.model.state import AppState, ReleaseState
+from towpath.model.wording import listing
 from towpath.rules.definition import define
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.inspection import failure_in_preparing
-from towpath.rules.wording import listing
 from towpath.rules.world import World
 
 

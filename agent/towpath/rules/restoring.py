@@ -9,7 +9,7 @@ from datetime import datetime
 
 from towpath.model.facts import Fact, JournalRestored
 from towpath.model.promotion import Promotion
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.rules.engine import Engine
 from towpath.rules.orders import Dispatch, dispatches
 from towpath.rules.world import World
@@ -30,12 +30,12 @@ class Restoring:
                     self._last_orders[place] = order
         ledger.apply(key, fact, at)
 
-    def finish(self, exported: datetime, signature: Signature) -> None:
+    def finish(self, exported: datetime, attribution: Attribution) -> None:
         """Leaves the entries and orders in the engine."""
         engine, configuration = self._engine, self._engine.ledger.configuration
-        epoch = max(int(signature.at.timestamp()), configuration.epoch + 1)
-        restored = JournalRestored(epoch=epoch, exported=exported, signature=signature)
-        engine.resume(restored, World(signature.at, configuration))
+        epoch = max(int(attribution.at.timestamp()), configuration.epoch + 1)
+        restored = JournalRestored(epoch=epoch, exported=exported, attribution=attribution)
+        engine.resume(restored, World(attribution.at, configuration))
         engine.dispatches = [
             Dispatch(order.target.cluster, order.key, order.model_copy(update={"withdrawn": True}))
             for (app, environment, target), order in self._last_orders.items()

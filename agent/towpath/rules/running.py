@@ -14,10 +14,10 @@ from towpath.model.promotion import Stage
 from towpath.model.rollout import Leg, Order, Rollout, Wait
 from towpath.model.state import AppState, TargetState
 from towpath.model.status import Problem
+from towpath.model.wording import MOST_LINES, counted, listing
 from towpath.rules.batches import Batch, Standing, is_paused
 from towpath.rules.gates.freeze import frozen
 from towpath.rules.undoing import end_of_undoing, fail_and_restore
-from towpath.rules.wording import MOST_LINES, counted, listing
 from towpath.rules.world import World
 
 

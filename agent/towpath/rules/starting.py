@@ -8,9 +8,9 @@ from towpath.model.facts import Fact, RolloutEnded, RolloutStarted, RolloutWaite
 from towpath.model.pipeline import count_of
 from towpath.model.rollout import Leg, Rollout, Wait
 from towpath.model.state import AppState
+from towpath.model.wording import MOST_LINES, counted, listing
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import ADMISSION, shut, shut_before_start
-from towpath.rules.wording import MOST_LINES, counted, listing
 from towpath.rules.world import World
 
 

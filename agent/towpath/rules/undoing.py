@@ -6,10 +6,10 @@ from towpath.model.facts import Fact, RolloutEnded
 from towpath.model.rollout import Leg, Rollout
 from towpath.model.state import AppState
 from towpath.model.status import Problem
+from towpath.model.wording import MOST_LINES, counted, listing
 from towpath.rules.definition import with_targets
 from towpath.rules.failures import failed, problems_of
 from towpath.rules.opening import at_once, opened
-from towpath.rules.wording import MOST_LINES, counted, listing
 from towpath.rules.world import World
 
 

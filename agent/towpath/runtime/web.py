@@ -1,29 +1,24 @@
 """Calls to a server whose address the settings or the configuration give."""
 
-import ssl
+import ipaddress
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from towpath import __version__
-from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
-from towpath.runtime.files import read_file
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
+from towpath.runtime.tls import trusting
 
 WEB_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
-def web_session(extra_authorities: Path | None, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientSession:
+def web_session(ca_file: Path | None, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientSession:
     """It honours HTTPS_PROXY and NO_PROXY, and unlike aiohttp's `trust_env` never reads ~/.netrc."""
-    context = ssl.create_default_context()
-    if extra_authorities:
-        try:
-            context.load_verify_locations(cadata=read_file(extra_authorities).decode())
-        except (ssl.SSLError, ValueError, TypeError):
-            raise InputError(f"{extra_authorities}: holds no certificate in PEM form") from None
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=context),
+        connector=aiohttp.TCPConnector(ssl=trusting(ca_file)),
         timeout=timeout,
         headers={"user-agent": f"towpath/{__version__}"},
         middlewares=[_through_proxy],
@@ -33,10 +28,22 @@ def web_session(extra_authorities: Path | None, timeout: aiohttp.ClientTimeout) 
 async def _through_proxy(
     request: aiohttp.ClientRequest, proceed: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    proxy = getproxies().get("https") if request.url.scheme == "https" else None
-    if proxy and not proxy_bypass(request.url.raw_host or ""):
-        request.update_proxy(URL(proxy if "://" in proxy else f"http://{proxy}"), None, None)
+    if request.url.scheme == "https" and (proxy := proxy_for(request.url)):
+        request.update_proxy(URL(proxy), None, None)
     return await proceed(request)
+
+
+def proxy_for(url: URL) -> str | None:
+    """As Go programs choose it. aiohttp would send loopback, and the networks in NO_PROXY, to the proxy."""
+    proxies = urllib.request.getproxies_environment()
+    if url.host == "localhost" or urllib.request.proxy_bypass(url.authority):
+        return None
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(network.strip(), strict=False):
+                return None
+    proxy = proxies.get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def web_failure(address: str, error: Exception) -> TowpathError:

@@ -1,7 +1,6 @@
 """Reads CDEvents 0.4 and 0.5, and finds the releases that a published image asks for."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 from towpath.model.base import Model
 from towpath.model.errors import InputError
 from towpath.model.image_reference import ImageReference, is_digest
+from towpath.model.patterns import fits_any
 from towpath.model.requests import ImageRequest, ReleaseRequest
 from towpath.model.subscription import Subscription
 from towpath.model.validation import mistakes_in
@@ -56,7 +56,7 @@ class _Published:
         is_same = self.repository == wanted.repository or (
             self.repository is None and self.name == wanted.path.rpartition("/")[2]
         )
-        return is_same and any(fnmatchcase(self.tag or "", pattern) for pattern in subscription.tags)
+        return is_same and fits_any(self.tag or "", subscription.tags)
 
 
 def releases_for(data: dict[str, Any], configuration: Configuration) -> list[ReleaseRequest]:

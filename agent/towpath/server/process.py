@@ -41,7 +41,7 @@ async def run_server(
         raise InputError("set coordinatorKeys: without them the server would believe no journal")
     log, serve = structlog.get_logger(), settings.serve
     fleet = Fleet(settings, bus)
-    async with web_session(serve.issuer_ca, _ISSUER_TIMEOUT) as session:
+    async with web_session(serve.issuer_ca_file, _ISSUER_TIMEOUT) as session:
         signer = Signer(key, settings.installation, "towpath/serve")
         services = Services(serve, fleet, Issuers(session), signer, readiness)
         readiness.require(
@@ -86,8 +86,8 @@ def _configuration(services: Services, settings: ServeSettings) -> uvicorn.Confi
         server_header=False,
         proxy_headers=False,
         timeout_graceful_shutdown=_FAREWELL_SECONDS,
-        ssl_certfile=settings.certificate,
-        ssl_keyfile=settings.certificate_key,
+        ssl_certfile=settings.certificate_file,
+        ssl_keyfile=settings.key_file,
     )
     try:
         configuration.load()
@@ -97,7 +97,7 @@ def _configuration(services: Services, settings: ServeSettings) -> uvicorn.Confi
             if isinstance(error, ssl.SSLError)
             else error.strerror
         )
-        raise InputError(f"serve.certificate and serve.certificateKey: {cause}") from None
+        raise InputError(f"serve.certificateFile and serve.keyFile: {cause}") from None
     return configuration
 
 
@@ -112,4 +112,4 @@ def _bound(settings: ServeSettings) -> socket.socket:
 
 def _url(settings: ServeSettings, port: socket.socket) -> str:
     host = f"[{settings.address}]" if settings.address.version == 6 else settings.address
-    return f"{'https' if settings.certificate else 'http'}://{host}:{port.getsockname()[1]}"
+    return f"{'https' if settings.certificate_file else 'http'}://{host}:{port.getsockname()[1]}"

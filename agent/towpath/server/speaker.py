@@ -7,9 +7,9 @@ from towpath.bus.signing import Signer
 from towpath.client.requesting import send_event
 from towpath.model.api import Receipt
 from towpath.model.errors import TemporaryError
+from towpath.model.refs import full_ref
 from towpath.model.requests import ReleaseRequest, Request
 from towpath.rules.claims import attested_origin
-from towpath.rules.refs import full_ref
 from towpath.server.errors import TurnedAway
 from towpath.server.fleet import Fleet
 from towpath.server.limits import LARGEST_BODY, too_large

@@ -1,17 +1,11 @@
-"""Git through GitPython, made cancellable.
+"""Runs the `git` program on a bare repository."""
 
-A `Repo` is not thread-safe and keeps child processes, so each command gets a `Git` and a thread of its own.
-"""
-
-import asyncio
-import contextlib
 import os
-import signal
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from towpath.model.errors import PermanentError, TemporaryError
+from towpath.runtime.programs import find_program
+from towpath.runtime.subprocesses import run_program
 
 Variables = Mapping[str, str]
 
@@ -23,13 +17,12 @@ WITHOUT_USER_CONFIGURATION: Variables = {
 """For all that does not talk to a server, so that no filter or line-ending setting changes a file."""
 
 _ALWAYS = (
-    "-c",
-    f"core.hooksPath={os.devnull}",
-    "-c",
-    "gc.autoDetach=false",
-    "-c",
-    "maintenance.autoDetach=false",
+    *("-c", f"core.hooksPath={os.devnull}"),
+    *("-c", "gc.autoDetach=false"),
+    *("-c", "maintenance.autoDetach=false"),
 )
+# Failures are told apart by their English words.
+_UNTRANSLATED = {"LANGUAGE": "C", "LC_ALL": "C"}
 
 
 class GitFailed(Exception):
@@ -39,28 +32,11 @@ class GitFailed(Exception):
 async def run_git(
     repository: Path, *arguments: str, timeout: float, env: Variables = WITHOUT_USER_CONFIGURATION
 ) -> str:
-    try:
-        from git import Git
-    except ImportError:
-        raise PermanentError("git is not installed") from None
-    running = Git().execute(
-        ["git", f"--git-dir={repository}", *_ALWAYS, *arguments],
-        as_process=True,
-        env=dict(env),
-        start_new_session=True,
+    finished = await run_program(
+        [find_program("git"), f"--git-dir={repository}", *_ALWAYS, *arguments],
+        timeout=timeout,
+        env={**os.environ, **_UNTRANSLATED, **env},
     )
-    process = running.proc
-    assert process is not None
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            async with asyncio.timeout(timeout):
-                stdout, stderr = await asyncio.wrap_future(thread.submit(process.communicate))
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if isinstance(error, TimeoutError):
-                raise TemporaryError(f"git did not finish within {timeout:g}s") from None
-            raise
-    if process.returncode:
-        raise GitFailed(stderr.decode(errors="replace").strip())
-    return os.fsdecode(stdout)
+    if finished.code:
+        raise GitFailed(finished.stderr)
+    return os.fsdecode(finished.stdout)

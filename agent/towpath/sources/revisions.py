@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from towpath.model.errors import PermanentError, TemporaryError
+from towpath.model.patterns import fits_any
+from towpath.model.refs import full_ref, short_ref
 from towpath.model.validation import suggestion
 from towpath.runtime.retry import retry
 from towpath.sources.mirror import Mirror
@@ -53,7 +54,7 @@ async def _named(mirror: Mirror, revision: str | None) -> str:
     name = await mirror.default_branch() if revision in (None, "HEAD") else revision
     if name is None:
         raise _NotPushedYet(
-            f"it has no default branch; set the source's `branch`{suggestion('', map(_short, refs))}"
+            f"it has no default branch; set the source's `branch`{suggestion('', map(short_ref, refs))}"
         )
     found = [ref for ref in (name, f"refs/{name}", f"refs/heads/{name}", f"refs/tags/{name}") if ref in refs]
     # A branch may be called `refs/heads/main`; a full name still means the real one.
@@ -65,7 +66,9 @@ async def _named(mirror: Mirror, revision: str | None) -> str:
         return await _existing(mirror, refs[found[0]])
     if re.fullmatch(r"[0-9a-fA-F]{4,39}", name):
         return await _existing(mirror, name)
-    raise _NotPushedYet(f"no branch or tag {_short(name)}{suggestion(_short(name), map(_short, refs))}")
+    raise _NotPushedYet(
+        f"no branch or tag {short_ref(name)}{suggestion(short_ref(name), map(short_ref, refs))}"
+    )
 
 
 async def _check_branches(mirror: Mirror, commit: str, branches: list[str]) -> None:
@@ -74,20 +77,10 @@ async def _check_branches(mirror: Mirror, commit: str, branches: list[str]) -> N
         raise _NotPushedYet(f"no branch or tag has commit {commit} any more; history was rewritten")
     if not _any_permitted(refs, branches):
         raise _NotPushedYet(
-            f"commit {commit[:12]} is on {', '.join(map(_short, list(refs)[:3]))}, "
+            f"commit {commit[:12]} is on {', '.join(map(short_ref, list(refs)[:3]))}, "
             f"but this agent's `git.branches` permits only {', '.join(branches) or 'nothing'}"
         )
 
 
 def _any_permitted(refs: Iterable[str], patterns: list[str]) -> bool:
-    return any(fnmatchcase(ref, _in_full(pattern)) for ref in refs for pattern in patterns)
-
-
-def _in_full(pattern: str) -> str:
-    if pattern.startswith("refs/"):
-        return pattern
-    return f"refs/{pattern}" if pattern.startswith("tags/") else f"refs/heads/{pattern}"
-
-
-def _short(ref: str) -> str:
-    return ref.removeprefix("refs/").removeprefix("heads/")
+    return any(fits_any(ref, map(full_ref, patterns)) for ref in refs)

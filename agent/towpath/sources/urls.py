@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 from urllib.parse import unquote
 
+from towpath.model.patterns import fits
 from towpath.runtime.settings.git import AllowedRepository, Login
 
 Entry = TypeVar("Entry", bound=Login | AllowedRepository)
@@ -41,7 +42,7 @@ def matches(pattern: str, url: str) -> bool:
     # Clients resolve these before they ask, so the URL would name another place than it seems to.
     if ".." in re.split(r"[/\\]", unquote(path)) or re.search(r"[?#\\]", server):
         return False
-    return _glob(wanted_server.lower(), server.lower()) and _glob(_bare(wanted_path) or "*", _bare(path))
+    return fits(server.lower(), wanted_server.lower()) and fits(_bare(path), _bare(wanted_path) or "*")
 
 
 def first_match(entries: Iterable[Entry], url: str) -> Entry | None:
@@ -50,7 +51,3 @@ def first_match(entries: Iterable[Entry], url: str) -> Entry | None:
 
 def _bare(path: str) -> str:
     return path.rstrip("/").removesuffix(".git")
-
-
-def _glob(pattern: str, text: str) -> bool:
-    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text) is not None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from towpath.model.status import Drift
-from towpath.rules.wording import counted, listing
+from towpath.model.wording import counted, listing
 from towpath.views.findings import Finding, evidence, finding_at
 from towpath.views.journey import Stop
 from towpath.views.targets import TargetStatus

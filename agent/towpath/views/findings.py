@@ -8,7 +8,7 @@ from towpath.model.base import Model
 from towpath.model.durations import moment
 from towpath.model.rollout import Kind, Wait
 from towpath.model.status import Problem
-from towpath.rules.wording import counted, listing
+from towpath.model.wording import counted, listing
 from towpath.views.journey import SETBACKS, Stop
 from towpath.views.rollouts import RolloutView
 

@@ -6,16 +6,16 @@ from typing import Any
 from towpath.model import facts
 from towpath.model.durations import moment
 from towpath.model.event import Event
+from towpath.model.refs import short_ref
 from towpath.model.release import source_pin
 from towpath.model.requests import SYSTEM
-from towpath.model.rollout import Rollout, Signature
+from towpath.model.rollout import Attribution, Rollout
 from towpath.model.source import DEFAULT_SOURCE
 from towpath.model.state import AppState, Visit
 from towpath.model.status import LocalRollback, Report
+from towpath.model.wording import counted, listing
 from towpath.rules.evolve import evolve
 from towpath.rules.evolve.targets import doubt_after
-from towpath.rules.refs import short_ref
-from towpath.rules.wording import counted, listing
 from towpath.views.attention import drift_in_words
 from towpath.views.findings import cause_of, ending, subject_of
 from towpath.views.history import Happening
@@ -54,8 +54,8 @@ class Narrator:
         return happenings
 
 
-def _told(event: str, summary: str, signature: Signature | None = None, **fields: Any) -> Fields:
-    signed = {"by": signature.by, "reason": signature.reason} if signature else {}
+def _told(event: str, summary: str, attribution: Attribution | None = None, **fields: Any) -> Fields:
+    signed = {"by": attribution.by, "reason": attribution.reason} if attribution else {}
     return {"event": event, "summary": summary, **signed, **fields}
 
 
@@ -72,18 +72,18 @@ def _about_installation(fact: facts.Fact) -> Iterator[Fields]:
             touched = [title.split("/") for title in (*changed, *fact.deleted)]
             is_shared = any(kind not in ("Pipeline", "Identity") for kind, _ in touched)
             pipelines = None if is_shared else [name for kind, name in touched if kind == "Pipeline"]
-            yield _told("configured", "; ".join(parts), fact.signature, pipelines=pipelines)
+            yield _told("configured", "; ".join(parts), fact.attribution, pipelines=pipelines)
         case facts.JournalRestored():
             summary = f"the journal was restored from an export of {moment(fact.exported)}"
-            yield _told("imported", summary, fact.signature)
+            yield _told("imported", summary, fact.attribution)
         case facts.FreezeSet(freeze=freeze):
             summary = f"{freeze.scope} was frozen" + (
                 f" until {moment(freeze.until)}" if freeze.until else ""
             )
-            yield _told("frozen", summary, freeze.signature, app=freeze.app, environment=freeze.environment)
+            yield _told("frozen", summary, freeze.attribution, app=freeze.app, environment=freeze.environment)
         case facts.FreezeLifted(freeze=freeze):
             summary = f"the freeze of {freeze.scope} was lifted"
-            yield _told("unfrozen", summary, fact.signature, app=freeze.app, environment=freeze.environment)
+            yield _told("unfrozen", summary, fact.attribution, app=freeze.app, environment=freeze.environment)
 
 
 def _setting(state: AppState, fact: facts.Fact) -> Fields:
@@ -111,17 +111,17 @@ def _about_app(state: AppState, fact: facts.Fact) -> Iterator[Fields]:
             yield _told(
                 "released",
                 summary + (f" with {listing(images)}" if images else ""),
-                Signature(by=release.by, at=release.at, reason=release.reason),
+                Attribution(by=release.by, at=release.at, reason=release.reason),
                 version=release.version,
                 annotations=release.annotations,
                 commit=locked.value if locked else None,
             )
         case facts.CommitTrusted():
-            yield _told("trusted", f"commit {fact.commit} of {app} was vouched for", fact.signature)
+            yield _told("trusted", f"commit {fact.commit} of {app} was vouched for", fact.attribution)
         case facts.SoakEarned():
             yield _told("soaked", f"{app} {fact.version} has soaked in {fact.environment}")
         case facts.TargetsForgotten():
-            yield _told("forgotten", f"{app} on {listing(fact.targets)} was forgotten", fact.signature)
+            yield _told("forgotten", f"{app} on {listing(fact.targets)} was forgotten", fact.attribution)
         case facts.TargetReported():
             yield from _about_report(state, fact)
         case facts.RolloutOpened():
@@ -146,18 +146,18 @@ def _about_rollout(state: AppState, rollout: Rollout, fact: facts.RolloutFact) -
     where = name + (f" on {listing(rollout.clusters)}" if rollout.clusters else "")
     release = state.releases[rollout.version]
     is_release = rollout.kind == "release"
-    made = Signature(by=release.release.by, at=release.release.at, reason=release.release.reason)
+    made = Attribution(by=release.release.by, at=release.release.at, reason=release.release.reason)
     behind_it = rollout.requested or (made if is_release else None)
     approvers = [one.by for one in release.visits[name].approvals] if is_release else []
     match fact:
         case facts.RolloutPromoted():
             how = ", with --override" if fact.override else ""
-            yield _told("promoted", f"{subject} was promoted to {where}{how}", fact.signature)
+            yield _told("promoted", f"{subject} was promoted to {where}{how}", fact.attribution)
         case facts.RolloutWaited() if fact.waits:
             yield _told("waiting", f"{subject} is waiting in {where}: {'; '.join(map(cause_of, fact.waits))}")
         case facts.RolloutApproved():
             despite = f", despite {counted(len(fact.warnings), 'warning')}" if fact.warnings else ""
-            yield _told("approved", f"{subject} was approved in {where}{despite}", fact.signature)
+            yield _told("approved", f"{subject} was approved in {where}{despite}", fact.attribution)
         case facts.ApprovalsVoided():
             yield _told("voided", f"the approvals of {subject} in {name} are void: {fact.cause}")
         case facts.RolloutStarted() if rollout.moves_forward:
@@ -170,8 +170,8 @@ def _about_rollout(state: AppState, rollout: Rollout, fact: facts.RolloutFact) -
                 yield _told("target", f"{subject} in {name} on {target}: dropped: {cause}", target=target)
         case facts.RolloutEnded():
             is_success = fact.outcome == "succeeded"
-            # The signature's own fields say who and why.
-            message = "" if fact.signature and fact.message == fact.signature.attribution else fact.message
+            # The attribution's own fields say who and why.
+            message = "" if fact.attribution and fact.message == fact.attribution.in_words else fact.message
             summary = ending(subject, fact.outcome, name, message)
             if is_success and rollout.partial and rollout.moves_forward:
                 summary += f", only in {listing(rollout.clusters)}"
@@ -180,7 +180,7 @@ def _about_rollout(state: AppState, rollout: Rollout, fact: facts.RolloutFact) -
             yield _told(
                 _SUCCESSES.get(rollout.kind, "succeeded") if is_success else fact.outcome,
                 summary,
-                fact.signature or (None if fact.outcome == "superseded" else behind_it),
+                fact.attribution or (None if fact.outcome == "superseded" else behind_it),
                 approvers=approvers if rollout.started else [],
             )
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from towpath.model.status import Effect
-from towpath.rules.wording import listing
+from towpath.model.wording import listing
 from towpath.views.clusters import ClusterView
 from towpath.views.findings import cause_of
 from towpath.views.history import Happening

@@ -11,7 +11,7 @@ from towpath.model.errors import InputError
 from towpath.model.event import Event
 from towpath.model.promotion import Recipe, Target
 from towpath.model.release import ImageChoice, Origin, source_pin
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.model.scope import Scope
 from towpath.model.source import Source
 from towpath.model.state import AppState, ReleaseState
@@ -44,8 +44,8 @@ class Admission(Model):
     """One start of a release's rollout in an environment."""
 
     started: datetime
-    promoted: Signature | None
-    approvals: list[Signature]
+    promoted: Attribution | None
+    approvals: list[Attribution]
     overridden: list[str]
 
 
@@ -103,7 +103,7 @@ def _sources(release: ReleaseState, sources: Mapping[str, Source]) -> list[Sourc
 
 def last_admission(chain: Iterable[Event[facts.Fact]], version: str, environment: str) -> Admission | None:
     """The state forgets approvals once they are used, so this reads the app's chain."""
-    admission, promoted, approvals = None, None, list[Signature]()
+    admission, promoted, approvals = None, None, list[Attribution]()
     for event in chain:
         fact = event.data
         if not isinstance(fact, facts.RolloutFact):
@@ -114,9 +114,9 @@ def last_admission(chain: Iterable[Event[facts.Fact]], version: str, environment
             case facts.RolloutOpened():
                 promoted = None
             case facts.RolloutPromoted():
-                promoted = fact.signature
+                promoted = fact.attribution
             case facts.RolloutApproved():
-                approvals = [*approvals, fact.signature]
+                approvals = [*approvals, fact.attribution]
             case facts.ApprovalsVoided() | facts.RolloutEnded(outcome="succeeded" | "rejected"):
                 approvals = []
             case facts.RolloutStarted():

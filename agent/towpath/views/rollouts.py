@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from towpath.model.base import Model
-from towpath.model.rollout import Kind, Leg, Order, Outcome, Rollout, Signature, Wait
+from towpath.model.rollout import Attribution, Kind, Leg, Order, Outcome, Rollout, Wait
 from towpath.model.state import AppState
 from towpath.model.status import Effect, Problem, StepResult
 from towpath.rules.failures import problems_of
@@ -38,7 +38,7 @@ class RolloutView(Model):
     state: RolloutState
     partial: bool
     clusters: list[str]
-    requested: Signature | None
+    requested: Attribution | None
     overridden: list[str]
     opened: datetime
     started: datetime | None

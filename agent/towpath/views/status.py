@@ -8,7 +8,7 @@ from pydantic import Field
 
 from towpath.model.base import Model
 from towpath.model.facts import Freeze
-from towpath.model.rollout import Rollout, Signature
+from towpath.model.rollout import Attribution, Rollout
 from towpath.model.state import AppState
 from towpath.rules.definition import define, targets_of
 from towpath.rules.lagging import targets_behind
@@ -23,7 +23,7 @@ from towpath.views.targets import Health, TargetStatus, view_target
 
 class Override(Model):
     gates: list[str]
-    signature: Signature
+    attribution: Attribution
 
 
 class EnvironmentStatus(Model):
@@ -174,7 +174,7 @@ def _override(state: AppState, name: str) -> Override | None:
     current = state.environment(name).current
     rollout = state.rollout_of(current.version, name) if current else None
     if rollout and rollout.overridden and rollout.requested:
-        return Override(gates=rollout.overridden, signature=rollout.requested)
+        return Override(gates=rollout.overridden, attribution=rollout.requested)
     return None
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 from towpath.model.base import Model
 from towpath.model.rollout import Rollout, Wait
 from towpath.model.state import AppState
+from towpath.model.wording import listing
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import listing
 from towpath.rules.world import World
 from towpath.views.findings import Finding, finding_at
 from towpath.views.journey import SETBACKS, Stop, entries_of, stop_at, stop_of

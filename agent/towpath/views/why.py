@@ -9,13 +9,13 @@ from towpath.model.base import Model
 from towpath.model.durations import format_duration
 from towpath.model.event import Event
 from towpath.model.facts import Fact
-from towpath.model.rollout import Signature, Wait
+from towpath.model.refs import short_ref
+from towpath.model.rollout import Attribution, Wait
 from towpath.model.state import AppState
+from towpath.model.wording import listing
 from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import shut_before_start
 from towpath.rules.inspection import warnings_for
-from towpath.rules.refs import short_ref
-from towpath.rules.wording import listing
 from towpath.rules.world import World
 from towpath.views.findings import Finding, finding_at
 from towpath.views.journey import SETBACKS, Stop, entries_of, stop_at
@@ -35,7 +35,7 @@ class Reasons(Stop):
     finding: Finding
     gates: list[GateView]
     """Until its rollout starts. From then on, only what that waits for."""
-    approvals: list[Signature]
+    approvals: list[Attribution]
     """Those given for the next start."""
     warnings: list[str]
     admission: Admission | None
@@ -154,7 +154,7 @@ def _when_open(entry: Entry) -> dict[str, str]:
         "ref": f"it takes releases of {short_ref(ref)}" if rule and rule.refs and ref else "",
         "trust": f"{listing(vouchers)} vouched for its commit" if rule and rule.trust else "",
         "after": "; ".join(after),
-        "start": f"promoted {requested.attribution}" if requested else "it starts by itself",
+        "start": f"promoted {requested.in_words}" if requested else "it starts by itself",
         "recovery": "the journal was restored, and that holds nothing up" if is_unsettled else "",
         "annotations": f"it has {listing(environment.require_annotations)}"
         if environment.require_annotations

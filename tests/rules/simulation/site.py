@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.rules.agents import CHANGE, CRASH, Act
-from towpath.agent.records import Installation, TargetRecord, rank
+from towpath.agent.records import Installed, TargetRecord, rank
 from towpath.agent.site import Failure, Observation, Outcome, Site, Task, Work
 from towpath.model.errors import TemporaryError
 from towpath.model.promotion import Promotion
@@ -12,7 +12,7 @@ from towpath.model.redaction import Redactor
 from towpath.model.status import Problem
 
 
-class Installed(NamedTuple):
+class Running(NamedTuple):
     """What really runs at a target, whatever its record says."""
 
     order: Promotion
@@ -95,9 +95,9 @@ class MemorySite(Site):
             return Work([Task("remove", "all is gone", self._remove)], self._clear_stages)
         preparation = await self._find(order)
         self._pins = preparation.pins
-        installation = Installation(version=order.release.version, preparation=preparation)
+        installed = Installed(version=order.release.version, preparation=preparation)
         tasks = [Task(name, "it ends", partial(self._run, name, preparation)) for name in _step_names(order)]
-        return Work(tasks, self._prune, installation if order.stage == "target" else None)
+        return Work(tasks, self._prune, installed if order.stage == "target" else None)
 
     async def load_stored(self, order):
         await self._process.ask_cluster()
@@ -159,7 +159,7 @@ class MemorySite(Site):
         for name in sorted(objects_of(order)):
             await self._process.ask_cluster()
             if address not in cluster.installed or rank(cluster.installed[address].order) != rank(order):
-                cluster.installed[address] = Installed(order)
+                cluster.installed[address] = Running(order)
                 cluster.shelf[address, order.release.version] = preparation
                 cluster.sick.discard(address)
                 if order.target.cluster != cluster.name:

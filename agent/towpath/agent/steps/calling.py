@@ -2,11 +2,9 @@
 
 import ipaddress
 import socket
-import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from fnmatch import fnmatchcase
 from typing import Any
 
 import aiohttp
@@ -15,9 +13,11 @@ from yarl import URL
 from towpath.agent.site import Outcome, Progress
 from towpath.model.durations import roughly
 from towpath.model.errors import InputError, PermanentError, TemporaryError
+from towpath.model.patterns import fits_any
 from towpath.runtime.files import read_file
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.steps import StepSettings
+from towpath.runtime.tls import trusting
 
 DEFAULT_WITHIN = timedelta(seconds=30)
 
@@ -44,7 +44,7 @@ def allowed_url(text: str, settings: StepSettings) -> URL:
         raise InputError("the URL holds a login; the agent's setting agent.steps.tokenFiles is for that")
     if url.scheme not in ("http", "https") or not host:
         raise InputError(f"{text} is not an http or https URL")
-    if not any(fnmatchcase(host, pattern.lower()) for pattern in settings.hosts):
+    if not fits_any(host, map(str.lower, settings.hosts)):
         raise PermanentError(f"{host} is not among the hosts that steps may call (agent.steps.hosts)")
     if refusal := address_refusal(host, settings):
         raise PermanentError(refusal)
@@ -103,7 +103,7 @@ async def _get_once(url: URL, settings: StepSettings) -> tuple[Response, str | N
             raise PermissionError(refusal)
         return socket.socket(family, kind, protocol)
 
-    connector = aiohttp.TCPConnector(socket_factory=checked_socket, ssl=_trust(settings))
+    connector = aiohttp.TCPConnector(socket_factory=checked_socket, ssl=trusting(settings.ca_file))
     timeout = aiohttp.ClientTimeout(total=_REQUEST_SECONDS)
     try:
         async with (
@@ -123,17 +123,6 @@ async def _get_once(url: URL, settings: StepSettings) -> tuple[Response, str | N
         raise TemporaryError(f"cannot connect to {url.host}:{url.port}: {error.os_error}") from None
     except aiohttp.ClientError as error:
         raise TemporaryError(f"{url.host} gave no proper answer ({type(error).__name__})") from None
-
-
-def _trust(settings: StepSettings) -> ssl.SSLContext | bool:
-    if settings.ca_file is None:
-        return True
-    context = ssl.create_default_context()
-    try:
-        context.load_verify_locations(cadata=read_file(settings.ca_file).decode(errors="replace"))
-    except (ssl.SSLError, TypeError, ValueError):
-        raise InputError(f"{settings.ca_file}: holds no certificates in PEM form") from None
-    return context
 
 
 def _login(url: URL, settings: StepSettings) -> dict[str, str]:

@@ -54,7 +54,7 @@ class Connections:
             raise PermanentError(f"Kafka at {address} does not offer {mechanism}; see bus.sasl") from None
         except ssl.SSLCertVerificationError as error:
             cause = error.verify_message
-            raise PermanentError(f"Kafka at {address} is not trusted: {cause}; see bus.tls.ca") from None
+            raise PermanentError(f"Kafka at {address} is not trusted: {cause}; see bus.tls.caFile") from None
         except (errors.IncompatibleBrokerVersion, NotImplementedError) as error:
             raise PermanentError(f"Kafka at {address} is of a version that does not fit: {error}") from None
         except (OSError, errors.KafkaError) as error:

@@ -28,15 +28,17 @@ def security_options(settings: BusSettings) -> dict[str, Any]:
 
 def _tls_context(settings: TlsSettings) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=settings.ca)
+        context = ssl.create_default_context(cafile=settings.ca_file)
     except OSError as error:
-        raise InputError(f"bus.tls.ca: {settings.ca}: {_why(error, 'a certificate in PEM')}") from None
-    if settings.certificate:
+        raise InputError(
+            f"bus.tls.caFile: {settings.ca_file}: {_why(error, 'a certificate in PEM')}"
+        ) from None
+    if settings.certificate_file:
         try:
             # The empty password keeps OpenSSL from asking for one on the terminal.
-            context.load_cert_chain(settings.certificate, settings.key, password="")
+            context.load_cert_chain(settings.certificate_file, settings.key_file, password="")
         except OSError as error:
-            files = " and ".join(str(file) for file in (settings.certificate, settings.key) if file)
+            files = " and ".join(str(file) for file in (settings.certificate_file, settings.key_file) if file)
             raise InputError(f"bus.tls: {files}: {_why(error, 'a certificate with its plain key')}") from None
     return context
 

@@ -1,14 +1,14 @@
 import asyncio
-import fcntl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from towpath.bus.interface import Bus, Fenced, Message, Offsets, Partition, Reader, Record, Topic, Writer
 from towpath.bus.sqlite.database import Database, open_database
 from towpath.bus.sqlite.tables import Tables
 from towpath.model.errors import PermanentError
+from towpath.runtime.locks import try_lock
 from towpath.runtime.settings.process import BusSettings
 
 T = TypeVar("T")
@@ -77,18 +77,10 @@ class _SqliteBus(Bus):
         except OSError as error:
             raise PermanentError(f"{self._lock}: {error.strerror}") from None
         with lock:
-            while not _take(lock):
+            while not try_lock(lock.fileno()):
                 await asyncio.sleep(_STANDBY_SECONDS)
             yield {partition.number for partition in partitions}
             await asyncio.Event().wait()
-
-
-def _take(lock: IO[bytes]) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class _SqliteReader(Reader):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from towpath.bus.interface import Message, Offsets, Partition, Record, Topic, missing_partition, missing_topic
 from towpath.model.errors import PermanentError
+from towpath.model.formats import check_format
 
 FORMAT = 1
 
@@ -49,10 +50,7 @@ def _is_new(connection: Connection, path: Path) -> bool:
         "SELECT user_version, (SELECT count(*) FROM sqlite_master),"
         " (SELECT count(*) FROM sqlite_master WHERE name = 'logs') FROM pragma_user_version"
     )
-    if version > FORMAT:
-        raise PermanentError(
-            f"the bus at {path} has format {version}, and this Towpath reads only {FORMAT}: upgrade Towpath"
-        )
+    check_format(f"the bus at {path}", version, FORMAT)
     if tables and not (version and ours):
         raise PermanentError(f"the bus at {path}: the file is another program's database")
     return not tables

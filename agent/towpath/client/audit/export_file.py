@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Annotated, BinaryIO
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from towpath.bus import topics
 from towpath.bus.interface import MAX_RECORD_BYTES, Message, Partition, Record
@@ -18,7 +18,10 @@ from towpath.model.errors import InputError, PermanentError
 from towpath.model.event import Event
 from towpath.model.export import ExportSealed
 from towpath.model.facts import Fact
+from towpath.model.formats import check_format
 
+FORMAT = 1
+_FORMAT_PREFIX = "towpath-journal/v"
 SEAL = "_seal"
 # Quoting a record's text at most doubles it.
 _LONGEST_LINE = 3 * MAX_RECORD_BYTES
@@ -26,7 +29,7 @@ _MOST_TOLD = 5
 
 
 class Header(Model):
-    format: Literal["towpath-journal/v1"]
+    format: Annotated[str, Field(pattern=rf"^{_FORMAT_PREFIX}[0-9]{{1,6}}$")]
     installation: str
 
 
@@ -49,7 +52,8 @@ class Trust:
 
 
 def header_line(installation: str) -> bytes:
-    return Header(format="towpath-journal/v1", installation=installation).model_dump_json().encode() + b"\n"
+    header = Header(format=f"{_FORMAT_PREFIX}{FORMAT}", installation=installation)
+    return header.model_dump_json().encode() + b"\n"
 
 
 def line_of(signed: Record | Message) -> bytes:
@@ -64,12 +68,11 @@ class Export:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
         try:
-            self.installation = Header.model_validate_json(
-                self._next_line().removeprefix(BOM_UTF8)
-            ).installation
+            header = Header.model_validate_json(self._next_line().removeprefix(BOM_UTF8))
         except ValidationError:
             raise InputError(f"{path}: not a file that `towpath journal export` wrote") from None
-        self._start = file.tell()
+        check_format(str(path), int(header.format.removeprefix(_FORMAT_PREFIX)), FORMAT)
+        self.installation, self._start = header.installation, file.tell()
 
     def records(self) -> Iterator[tuple[int, Record | None]]:
         """By line number. None for a line that is not even a record."""

@@ -41,7 +41,7 @@ def _judge_transport(bus: BusSettings) -> Finding:
         return ok("broker", f"{bus.url} answers")
     if not bus.tls.in_use:
         return warning("broker", f"{bus.url} answers, but anyone on the way can read along", "set bus.tls")
-    if not bus.sasl.mechanism and not bus.tls.certificate:
+    if not bus.sasl.mechanism and not bus.tls.certificate_file:
         return warning(
             "broker", f"{bus.url} answers, and asks for no login", "turn on ACLs, and set bus.sasl"
         )

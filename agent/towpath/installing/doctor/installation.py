@@ -26,7 +26,9 @@ async def check_server(settings: Settings) -> AsyncIterator[Finding]:
             for finding in await _check_presence(follower):
                 yield finding
     except TowpathError as error:
-        yield failed("broker", error, "check server.url and server.ca, and that an Identity has the token")
+        yield failed(
+            "broker", error, "check server.url and server.caFile, and that an Identity has the token"
+        )
 
 
 async def check_installation(

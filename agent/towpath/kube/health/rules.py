@@ -1,7 +1,6 @@
 """HealthRules: the ones that users configure, and the ones that ship in rules.yaml."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
 
@@ -9,6 +8,7 @@ from towpath.kube.health.conventions import judge_by_convention
 from towpath.kube.health.verdict import State, Verdict
 from towpath.model.base import KubeObject
 from towpath.model.conditions import Condition, ConditionError
+from towpath.model.patterns import fits
 from towpath.model.steps import HealthRuleSpec
 from towpath.model.validation import validate_strictly
 from towpath.model.yaml_text import read_yaml
@@ -22,7 +22,7 @@ def shipped_rules() -> list[HealthRuleSpec]:
 
 def rule_for(rules: Iterable[HealthRuleSpec], group: str, kind: str) -> HealthRuleSpec | None:
     """An exact kind wins over a pattern, then an exact group, then the first."""
-    matching = [rule for rule in rules if fnmatchcase(group, rule.group) and fnmatchcase(kind, rule.kind)]
+    matching = [rule for rule in rules if fits(group, rule.group) and fits(kind, rule.kind)]
     return min(matching, key=lambda rule: (rule.kind != kind, rule.group != group), default=None)
 
 

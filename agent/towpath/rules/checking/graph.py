@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from towpath.model.pipeline import Environment, Predecessors
+from towpath.model.refs import full_ref, ref_matches
 from towpath.rules.checking.context import Mistakes, Place
-from towpath.rules.refs import full_ref, ref_matches
 
 _Edges = dict[str, tuple[Place, list[str]]]
 """By environment: where its `after` is written, and what it names."""

@@ -7,10 +7,10 @@ from towpath.model.base import NAME_PATTERN, canonical_json
 from towpath.model.interpolation import fill_text, merge_values, placeholders
 from towpath.model.pipeline import TargetRule
 from towpath.model.steps import DEPLOY
+from towpath.model.wording import counted
 from towpath.rules.checking.context import Mistakes, Place
 from towpath.rules.checking.placeholders import fault_in
 from towpath.rules.checking.sites import Setting, Site
-from towpath.rules.wording import counted
 
 _READ_FILES_BY_ENVIRONMENT = ("helm", "template")
 

@@ -39,7 +39,7 @@ def recall(state: AppState, fact: facts.ReleaseRecalled) -> None:
 
 
 def trust(state: AppState, fact: facts.CommitTrusted) -> None:
-    state.trusted[fact.commit] = [*state.trusted.pop(fact.commit, []), fact.signature.by]
+    state.trusted[fact.commit] = [*state.trusted.pop(fact.commit, []), fact.attribution.by]
     state.trusted = dict(list(state.trusted.items())[-REMEMBERED_TRUSTS:])
 
 

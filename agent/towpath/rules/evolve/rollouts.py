@@ -38,7 +38,7 @@ def open_rollout(state: AppState, fact: facts.RolloutOpened, at: datetime) -> No
 
 
 def promote(state: AppState, rollout: Rollout, fact: facts.RolloutPromoted) -> None:
-    rollout.requested, rollout.prepare_only = fact.signature, False
+    rollout.requested, rollout.prepare_only = fact.attribution, False
     rollout.override, rollout.passed_freezes = fact.override, fact.passed_freezes
     _visit(state, rollout).annotations |= fact.annotations
 
@@ -57,7 +57,7 @@ def wait(rollout: Rollout, waits: list[Wait], at: datetime) -> None:
 
 def approve(state: AppState, rollout: Rollout, fact: facts.RolloutApproved) -> None:
     visit = _visit(state, rollout)
-    visit.approvals.append(fact.signature)
+    visit.approvals.append(fact.attribution)
     visit.approved = {name: render or visit.approved.get(name) for name, render in fact.renders.items()}
     visit.approved_under = rollout.definition
 

@@ -1,6 +1,6 @@
 from towpath.model.rollout import Wait
+from towpath.model.wording import counted, listing
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import counted, listing
 
 
 def approval(entry: Entry) -> Wait | None:

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from towpath.model.pipeline import Environment, Predecessors, StartRule
+from towpath.model.refs import ANY_REF, ref_matches
 from towpath.model.rollout import Rollout
 from towpath.model.state import AppState, ReleaseState, Visit
-from towpath.rules.refs import ANY_REF, ref_matches
 from towpath.rules.world import World
 
 

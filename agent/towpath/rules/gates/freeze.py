@@ -18,10 +18,10 @@ def frozen(world: World, app: str, environment: str, rollout: Rollout | None) ->
         now = world.confirmed_time(leg.target.cluster for leg in rollout.legs.values())
     for one in world.configuration.freezes_at(now):
         if one.covers(app, environment) and one.revision not in passed:
-            reason = f": {one.signature.reason}" if one.signature.reason else ""
+            reason = f": {one.attribution.reason}" if one.attribution.reason else ""
             return Wait(
                 gate="freeze",
-                cause=f"{one.signature.by} froze {one.scope}{reason}",
+                cause=f"{one.attribution.by} froze {one.scope}{reason}",
                 remedy=unfreeze_command(one),
                 needs_person=one.until is None,
                 until=one.until,

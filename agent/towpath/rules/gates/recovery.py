@@ -1,7 +1,7 @@
 from towpath.model.rollout import Wait
+from towpath.model.wording import listing
 from towpath.rules.definition import define
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import listing
 
 
 def recovery(entry: Entry) -> Wait | None:

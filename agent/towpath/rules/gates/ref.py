@@ -1,6 +1,6 @@
+from towpath.model.refs import short_ref
 from towpath.model.rollout import Wait
 from towpath.rules.gates.entry import Entry
-from towpath.rules.refs import short_ref
 
 
 def ref(entry: Entry) -> Wait | None:

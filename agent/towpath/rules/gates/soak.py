@@ -3,9 +3,9 @@ from datetime import datetime, timedelta
 from towpath.model.durations import format_duration
 from towpath.model.pipeline import Predecessors
 from towpath.model.rollout import Wait
+from towpath.model.wording import listing
 from towpath.rules.gates.entry import Entry
 from towpath.rules.soaking import soaking_since, was_replaced
-from towpath.rules.wording import listing
 
 
 def soak(entry: Entry) -> Wait | None:

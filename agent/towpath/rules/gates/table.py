@@ -1,28 +1,23 @@
-"""Which gates stand where."""
+"""Which gates stand where. A gate is the function of its name, in the module of its name."""
 
+import importlib
 from collections.abc import Callable, Iterable
 
 from towpath.model.rollout import Wait
-from towpath.rules.gates.after import after
-from towpath.rules.gates.annotations import annotations
-from towpath.rules.gates.approval import approval
-from towpath.rules.gates.depends_on import depends_on
 from towpath.rules.gates.entry import Entry
-from towpath.rules.gates.freeze import freeze
-from towpath.rules.gates.recovery import recovery
-from towpath.rules.gates.ref import ref
-from towpath.rules.gates.soak import soak
-from towpath.rules.gates.start import start, still_wanted
-from towpath.rules.gates.trust import trust
-from towpath.rules.gates.window import window
 
 Gate = Callable[[Entry], Wait | None]
 
+
+def _gates(*names: str) -> tuple[Gate, ...]:
+    return tuple(getattr(importlib.import_module(f"{__package__}.{name}"), name) for name in names)
+
+
 # Nothing of a release is fetched or rendered in an environment's clusters while one of these is shut.
-ADMISSION: tuple[Gate, ...] = (ref, trust)
-BEFORE_PREPARE: tuple[Gate, ...] = (*ADMISSION, after, start, recovery)
-BEFORE_CATCH_UP: tuple[Gate, ...] = (still_wanted, recovery, freeze, window, depends_on)
-BEFORE_START: tuple[Gate, ...] = (*BEFORE_PREPARE, annotations, approval, soak, freeze, window, depends_on)
+ADMISSION = _gates("ref", "trust")
+BEFORE_PREPARE = ADMISSION + _gates("after", "start", "recovery")
+BEFORE_START = BEFORE_PREPARE + _gates("annotations", "approval", "soak", "freeze", "window", "depends_on")
+BEFORE_CATCH_UP = _gates("still_wanted", "recovery", "freeze", "window", "depends_on")
 
 
 def shut(gates: Iterable[Gate], entry: Entry) -> list[Wait]:

@@ -1,6 +1,6 @@
 from towpath.model.rollout import Wait
+from towpath.model.wording import listing
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import listing
 
 _SHORTEST_FULL_COMMIT = 40
 

@@ -1,6 +1,7 @@
 from towpath.model.facts import CommitTrusted, RolloutApproved, RolloutEnded
 from towpath.model.requests import ApproveRequest, RejectRequest, RolloutRequest, TrustRequest
 from towpath.model.rollout import Rollout
+from towpath.model.wording import listing
 from towpath.rules.access import Refusal
 from towpath.rules.gates.approval import disqualification
 from towpath.rules.gates.entry import Entry
@@ -8,7 +9,6 @@ from towpath.rules.gates.table import BEFORE_PREPARE, shut
 from towpath.rules.inspection import plan_digest, warnings_for
 from towpath.rules.requests.case import Case, Decision, accept
 from towpath.rules.starting import Candidate
-from towpath.rules.wording import listing
 
 
 def approve(case: Case, request: ApproveRequest) -> Decision:
@@ -30,7 +30,7 @@ def approve(case: Case, request: ApproveRequest) -> Decision:
     details = [f"warning: {warning}" for warning in warnings]
     if any(given.by == name for given in entry.visit.approvals):
         return accept([], f"{name} has already approved {title}", details=details, rollout=rollout.id)
-    approved = RolloutApproved.of(rollout, signature=case.signature, renders=renders, warnings=warnings)
+    approved = RolloutApproved.of(rollout, attribution=case.attribution, renders=renders, warnings=warnings)
     return accept([approved], f"{name} approved {title}", details=details, rollout=rollout.id)
 
 
@@ -40,7 +40,7 @@ def reject(case: Case, request: RejectRequest) -> Decision:
     if rule and rule.by and not case.world.configuration.is_member(name, rule.by):
         raise Refusal(f"{name} is not in {listing(rule.by, 'or')}")
     ended = RolloutEnded.of(
-        rollout, outcome="rejected", message=case.signature.attribution, signature=case.signature
+        rollout, outcome="rejected", message=case.attribution.in_words, attribution=case.attribution
     )
     return accept([ended], f"{name} rejected {request.app} {request.version} in {request.environment}")
 
@@ -60,7 +60,9 @@ def trust(case: Case, request: TrustRequest) -> Decision:
         raise Refusal(f"{name} is not in {listing(groups, 'or')}")
     if name in case.state.trusted.get(commit, ()):
         return accept([], f"{name} has already vouched for {commit}")
-    return accept([CommitTrusted(commit=commit, signature=case.signature)], f"{name} vouched for {commit}")
+    return accept(
+        [CommitTrusted(commit=commit, attribution=case.attribution)], f"{name} vouched for {commit}"
+    )
 
 
 def _waiting(case: Case, request: RolloutRequest) -> tuple[Entry, Rollout]:

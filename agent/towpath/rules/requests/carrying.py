@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from towpath.model.image_reference import ImageReference
+from towpath.model.refs import full_ref
 from towpath.model.release import ImageChoice, LockEntry, image_pin
 from towpath.model.requests import FROM_NOTHING
 from towpath.model.state import ReleaseState
 from towpath.rules.access import Refusal
-from towpath.rules.refs import full_ref
 from towpath.rules.requests.case import Case
 
 _DEFAULT_LINE = ""

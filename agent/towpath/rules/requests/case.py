@@ -5,7 +5,7 @@ from typing import Any
 from towpath.model.documents import Pipeline
 from towpath.model.facts import Fact
 from towpath.model.requests import Answer
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.model.state import AppState, ReleaseState
 from towpath.model.validation import suggestion
 from towpath.rules.access import Principal, Refusal
@@ -33,7 +33,7 @@ class Case:
 
     state: AppState
     principal: Principal
-    signature: Signature
+    attribution: Attribution
     sent: datetime
     """By the sender's clock."""
     world: World

@@ -1,6 +1,7 @@
 from towpath.model.facts import Fact, RolloutEnded, RolloutOpened, RolloutPromoted
 from towpath.model.requests import AbortRequest, PromoteRequest
 from towpath.model.rollout import Rollout
+from towpath.model.wording import listing
 from towpath.rules.access import Refusal
 from towpath.rules.definition import define
 from towpath.rules.gates.after import after
@@ -8,7 +9,6 @@ from towpath.rules.gates.entry import Entry
 from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.opening import opened
 from towpath.rules.requests.case import Case, Decision, accept
-from towpath.rules.wording import listing
 
 
 def promote(case: Case, request: PromoteRequest) -> Decision:
@@ -63,7 +63,9 @@ def _admitted(case: Case, request: PromoteRequest) -> Entry:
 def _make_room(case: Case, request: PromoteRequest) -> list[Fact]:
     """Two rollouts of one release would share the key of their prepare orders."""
     return [
-        RolloutEnded.of(one, outcome="superseded", message="it was promoted anew", signature=case.signature)
+        RolloutEnded.of(
+            one, outcome="superseded", message="it was promoted anew", attribution=case.attribution
+        )
         for one in case.state.open_rollouts(request.environment)
         if one.version == request.version and one.moves_forward
     ]
@@ -86,7 +88,7 @@ def _promoted(case: Case, request: PromoteRequest, rollout: Rollout | RolloutOpe
     freezes = case.world.configuration.freezes_at(case.world.now) if request.override else []
     return RolloutPromoted.of(
         rollout,
-        signature=case.signature,
+        attribution=case.attribution,
         override=request.override,
         passed_freezes=[one.revision for one in freezes if one.covers(request.app, request.environment)],
         annotations=request.annotations,
@@ -103,7 +105,9 @@ def abort(case: Case, request: AbortRequest) -> Decision:
         case.entry(request.version, request.environment)
         raise Refusal(f"{title} has no open rollout in {request.environment}")
     facts: list[Fact] = [
-        RolloutEnded.of(one, outcome="aborted", message=case.signature.attribution, signature=case.signature)
+        RolloutEnded.of(
+            one, outcome="aborted", message=case.attribution.in_words, attribution=case.attribution
+        )
         for one in rollouts
     ]
     has_begun = any(one.phase == "running" for one in rollouts)

@@ -6,16 +6,16 @@ from towpath.model.base import canonical_json, content_hash
 from towpath.model.errors import InputError
 from towpath.model.facts import ReleaseAccepted
 from towpath.model.image_reference import ImageReference
+from towpath.model.refs import full_ref, ref_matches, short_ref
 from towpath.model.release import BY_REQUEST, ImageChoice, LockEntry, Origin, Release, source_pin
 from towpath.model.requests import ReleaseRequest
 from towpath.model.source import DEFAULT_SOURCE
 from towpath.model.state import ReleaseState
 from towpath.model.validation import suggestion
+from towpath.model.wording import listing
 from towpath.rules.access import Refusal
-from towpath.rules.refs import full_ref, ref_matches, short_ref
 from towpath.rules.requests.carrying import Carried, base_of, carried_over, line_of, pin_of
 from towpath.rules.requests.case import Case, Decision, accept
-from towpath.rules.wording import listing
 
 _FULL_COMMIT = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 

@@ -3,6 +3,7 @@ from towpath.model.pipeline import RolloutPolicy
 from towpath.model.requests import RemoveRequest
 from towpath.model.rollout import Definition, Return
 from towpath.model.state import AppState, TargetState
+from towpath.model.wording import listing
 from towpath.rules.access import Refusal
 from towpath.rules.configuration import Configuration
 from towpath.rules.definition import targets_of
@@ -10,7 +11,6 @@ from towpath.rules.opening import at_once, opened
 from towpath.rules.orders import recipe_run_by
 from towpath.rules.requests.case import Case, Decision, accept
 from towpath.rules.requests.rollback import make_way
-from towpath.rules.wording import listing
 
 
 def remove(case: Case, request: RemoveRequest) -> Decision:
@@ -45,7 +45,7 @@ def remove(case: Case, request: RemoveRequest) -> Decision:
             )
         vacates = is_retired and len(forgotten) == len(installed)
         fact = TargetsForgotten(
-            environment=name, targets=forgotten, vacates=vacates, signature=case.signature
+            environment=name, targets=forgotten, vacates=vacates, attribution=case.attribution
         )
         return accept([fact], f"{app} on {listing(forgotten)} is forgotten; nothing was deleted")
     clusters = case.world.configuration.clusters
@@ -68,7 +68,7 @@ def remove(case: Case, request: RemoveRequest) -> Decision:
         # After tidying, the release stays current for the targets that have taken the place of these.
         partial=chosen.keys() != installed.keys() or (is_tidying and not is_retired),
         clusters=sorted(set(request.clusters)),
-        requested=case.signature,
+        requested=case.attribution,
         returns={
             target: Return(version=there.version, no_hooks=request.no_hooks)
             for target, there in chosen.items()

@@ -3,11 +3,11 @@ from towpath.model.promotion import Target
 from towpath.model.requests import RollbackRequest
 from towpath.model.rollout import Return, Rollout
 from towpath.model.state import AppState
+from towpath.model.wording import listing
 from towpath.rules.access import Refusal
 from towpath.rules.definition import define
 from towpath.rules.opening import at_once, opened
 from towpath.rules.requests.case import Case, Decision, accept
-from towpath.rules.wording import listing
 
 
 def rollback(case: Case, request: RollbackRequest) -> Decision:
@@ -47,7 +47,7 @@ def rollback(case: Case, request: RollbackRequest) -> Decision:
         definition.model_copy(update={"recipe": passed.recipe}),
         partial=bool(clusters),
         clusters=clusters,
-        requested=case.signature,
+        requested=case.attribution,
         returns={
             one.name: Return(version=version, render=passed.renders.get(one.name))
             for one in definition.targets
@@ -67,7 +67,7 @@ def rollback(case: Case, request: RollbackRequest) -> Decision:
 
 def make_way(case: Case, environment: str, message: str) -> list[Fact]:
     return [
-        RolloutEnded.of(one, outcome="superseded", message=message, signature=case.signature)
+        RolloutEnded.of(one, outcome="superseded", message=message, attribution=case.attribution)
         for one in case.state.open_rollouts(environment)
         if one.phase == "running" or one.kind == "catch-up"
     ]

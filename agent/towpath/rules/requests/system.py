@@ -7,11 +7,11 @@ from towpath.model.durations import moment
 from towpath.model.facts import ConfigurationChanged, Fact, Freeze, FreezeLifted, FreezeSet
 from towpath.model.requests import Answer, ConfigureRequest, FreezeRequest, UnfreezeRequest
 from towpath.model.validation import suggestion
+from towpath.model.wording import counted, listing
 from towpath.rules.access import Refusal
 from towpath.rules.checking.configuration import check_configuration
 from towpath.rules.gates.freeze import unfreeze_command
 from towpath.rules.requests.case import Case, Decision, accept
-from towpath.rules.wording import counted, listing
 
 _ROLE_BY_KIND: dict[str, Role] = {
     "Pipeline": "configure",
@@ -62,7 +62,9 @@ def configure(case: Case, request: ConfigureRequest) -> Decision:
         raise Refusal(f"{listing(large)} is larger than {_LARGEST_DOCUMENT // 1000} kB")
     if sum(sizes.values()) > _LARGEST_CHANGE:
         raise Refusal(f"the changed documents exceed {_LARGEST_CHANGE // 1000} kB; configure them in parts")
-    fact = ConfigurationChanged(documents=changed, deleted=deleted, set=request.set, signature=case.signature)
+    fact = ConfigurationChanged(
+        documents=changed, deleted=deleted, set=request.set, attribution=case.attribution
+    )
     revised = before.after(fact, case.world.now)
     if mistakes := check_configuration(revised, changed=set(touched), admins=case.world.admins):
         message = f"nothing was configured: {counted(len(mistakes), 'mistake')}"
@@ -92,7 +94,7 @@ def freeze(case: Case, request: FreezeRequest) -> Decision:
         app=request.app,
         environment=request.environment,
         until=until,
-        signature=case.signature,
+        attribution=case.attribution,
         revision=configuration.revision + 1,
     )
     end = moment(until) if until else f"`{unfreeze_command(made)}`"
@@ -108,7 +110,7 @@ def unfreeze(case: Case, request: UnfreezeRequest) -> Decision:
     others = [f"{one.scope} is frozen: {unfreeze_command(one)}" for one in standing if one is not lifted]
     if lifted is None:
         raise Refusal("no freeze has exactly that scope", others)
-    fact = FreezeLifted(freeze=lifted, signature=case.signature)
+    fact = FreezeLifted(freeze=lifted, attribution=case.attribution)
     return _revised(case, fact, f"the freeze of {lifted.scope} is lifted", others)
 
 

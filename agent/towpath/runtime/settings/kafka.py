@@ -13,22 +13,22 @@ _TOKEN_URL = r"https://[^@\s]+|http://(localhost|127\.0\.0\.1)(:[0-9]+)?/[^@\s]*
 class TlsSettings(Model):
     enabled: bool = False
     """Implied by any of the files."""
-    ca: SettingsPath | None = None
+    ca_file: SettingsPath | None = None
     """The authorities to trust, in PEM. By default the system's."""
-    certificate: SettingsPath | None = None
+    certificate_file: SettingsPath | None = None
     """For mutual TLS: this process's certificate chain, in PEM."""
-    key: SettingsPath | None = None
+    key_file: SettingsPath | None = None
     """The certificate's unencrypted private key, unless it is in the same file."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.key and not self.certificate:
-            raise ValueError("key needs a certificate")
+        if self.key_file and not self.certificate_file:
+            raise ValueError("keyFile needs a certificateFile")
         return self
 
     @property
     def in_use(self) -> bool:
-        return bool(self.enabled or self.ca or self.certificate)
+        return bool(self.enabled or self.ca_file or self.certificate_file)
 
 
 class SaslSettings(Model):

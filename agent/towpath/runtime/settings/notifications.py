@@ -20,7 +20,7 @@ class NotificationSettings(Model):
     """Where a Notification's webhook may point, like `https://*.example.com`. By default nowhere."""
     secrets: dict[Name, SettingsPath] = Field(default_factory=dict)
     """The files that a Notification may name. They are read for each message."""
-    ca: SettingsPath | None = None
+    ca_file: SettingsPath | None = None
     """Authorities to trust for webhooks besides the system's, in PEM."""
     silent_after: Duration = timedelta(minutes=1)
     """How long a cluster or the coordinator must have been unknown before anyone is told."""

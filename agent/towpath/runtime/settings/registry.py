@@ -63,7 +63,7 @@ class RegistrySettings(Model):
     """The registries or folders that images may come from, like `ghcr.io/acme`. By default any."""
     signatures: list[RequiredSignature] = Field(default_factory=list)
     """An image must satisfy every entry that covers it."""
-    parallel: int = Field(default=4, ge=1)
+    concurrency: int = Field(default=4, ge=1)
     """How many images are copied at once, over all apps."""
     copy_timeout: Duration = timedelta(minutes=30)
     """For one attempt to copy one image."""

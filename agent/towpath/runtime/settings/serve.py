@@ -17,11 +17,11 @@ class ServeSettings(Model):
     """To listen on."""
     port: int = Field(default=8080, ge=0, le=65535)
     """0 takes a free one."""
-    certificate: SettingsPath | None = None
+    certificate_file: SettingsPath | None = None
     """To speak TLS: the certificate chain, in PEM. Without it, put a proxy with TLS in front."""
-    certificate_key: SettingsPath | None = None
+    key_file: SettingsPath | None = None
     """The certificate's unencrypted private key, unless it is in the same file."""
-    issuer_ca: SettingsPath | None = None
+    issuer_ca_file: SettingsPath | None = None
     """Authorities to trust for OIDC issuers besides the system's, in PEM."""
     events_per_minute: int = Field(default=120, ge=1)
     """For each identity."""
@@ -32,8 +32,8 @@ class ServeSettings(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.certificate_key and not self.certificate:
-            raise ValueError("certificateKey needs a certificate")
+        if self.key_file and not self.certificate_file:
+            raise ValueError("keyFile needs a certificateFile")
         return self
 
 
@@ -44,7 +44,7 @@ class ServerSettings(Model):
     """From `towpath token`, or an OIDC token. Meant for TOWPATH_SERVER_TOKEN."""
     token_file: SettingsPath | None = None
     """Read for each call, so that something else may keep it fresh."""
-    ca: SettingsPath | None = None
+    ca_file: SettingsPath | None = None
     """Authorities to trust besides the system's, in PEM."""
     allow_http: bool = False
     """Send the token to another host without TLS."""

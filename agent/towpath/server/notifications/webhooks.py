@@ -43,7 +43,7 @@ async def call_webhook(
     try:
         # A session of its own, so that receivers share neither connections nor cookies.
         async with (
-            web_session(settings.ca, _TIMEOUT) as session,
+            web_session(settings.ca_file, _TIMEOUT) as session,
             session.post(webhook.url, data=body, headers=headers, allow_redirects=False) as response,
         ):
             status = response.status

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from towpath.model.durations import moment, roughly
 from towpath.model.plain_text import harmless
-from towpath.rules.wording import counted, listing
+from towpath.model.wording import counted, listing
 from towpath.server.web.assets import edition
 from towpath.views import matrix, phrases
 from towpath.views.diff import hunk_lines

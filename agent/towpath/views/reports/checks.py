@@ -7,7 +7,7 @@ from towpath.model.rollout import Leg
 from towpath.model.state import ReleaseState
 from towpath.model.status import Preparation, Problem
 from towpath.model.steps import DEPLOY, Step
-from towpath.rules.wording import counted
+from towpath.model.wording import counted
 from towpath.views.reports.documents import Check, Verdict
 from towpath.views.reports.dossier import Run, Sent, position
 

@@ -56,14 +56,14 @@ def deviations_in_result(dossier: Dossier) -> list[Remark]:
 def _from_import(entry: Entry) -> Remark:
     assert isinstance(entry.data, facts.JournalRestored)
     text = f"the journal was restored; what had happened since {moment(entry.data.exported)} is not recorded"
-    signature = entry.data.signature
+    attribution = entry.data.attribution
     return Remark(
         time=entry.time,
         entry=position(entry),
         kind="imported",
         text=text,
-        by=signature.by,
-        reason=signature.reason,
+        by=attribution.by,
+        reason=attribution.reason,
     )
 
 

@@ -10,7 +10,7 @@ from towpath.model.base import Model
 from towpath.model.pipeline import RolloutPolicy
 from towpath.model.promotion import Stage
 from towpath.model.release import Release
-from towpath.model.rollout import Kind, Signature
+from towpath.model.rollout import Attribution, Kind
 from towpath.model.status import Effect, ImageUse
 
 Verdict = Literal["failed", "rolled-back", "unproven", "overridden", "passed"]
@@ -90,7 +90,7 @@ class Remark(Model):
 
 class Approval(Model):
     environment: str
-    signature: Signature
+    attribution: Attribution
     entry: int
     renders: dict[str, str | None]
     """What the approver saw, by target."""
@@ -158,7 +158,7 @@ class RolloutRecord(Model):
     targets: list[str]
     outcome: str
     message: str
-    requested: Signature | None = None
+    requested: Attribution | None = None
     started: datetime | None = None
     ended: datetime | None = None
     plan_entry: int | None = None

@@ -79,7 +79,7 @@ def approvals_of(dossier: Dossier) -> list[Approval]:
             approvals.append(
                 Approval(
                     environment=fact.environment,
-                    signature=fact.signature,
+                    attribution=fact.attribution,
                     entry=position(entry),
                     renders=fact.renders,
                     warnings=fact.warnings,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from towpath.model.promotion import Recipe, Target
 from towpath.model.rollout import Definition
+from towpath.model.wording import counted, listing
 from towpath.rules.definition import define
-from towpath.rules.wording import counted, listing
 from towpath.views.reports.checks import STAGES, check_preparation, expectation, steps_of
 from towpath.views.reports.deviations import deviations_from_plan
 from towpath.views.reports.documents import (

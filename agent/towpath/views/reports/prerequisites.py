@@ -8,8 +8,8 @@ from towpath.model.event import Event
 from towpath.model.facts import Fact
 from towpath.model.pipeline import Window
 from towpath.model.state import Visit
+from towpath.model.wording import counted, listing
 from towpath.rules.gates.entry import Entry
-from towpath.rules.wording import counted, listing
 from towpath.rules.world import World
 from towpath.views.reports.documents import Check, Verdict
 from towpath.views.reports.dossier import Dossier, Run
@@ -47,7 +47,7 @@ def _judged(gate: _Gate, run: Run | None) -> Check:
 
     if run and run.started:
         if gate.name in run.rollout.overridden and (requested := run.rollout.requested):
-            return check("overridden", f"shut, and overridden {requested.attribution}", run.started)
+            return check("overridden", f"shut, and overridden {requested.in_words}", run.started)
         return check("passed", gate.found or "met when the rollout started", run.started)
     if run and (waits := run.rollout.waits):
         if causes := [wait.cause for wait in waits if wait.gate == gate.name]:
@@ -73,7 +73,7 @@ def _gates(entry: Entry, run: Run | None, visits: dict[str, Visit]) -> Iterator[
         yield _Gate("after", f"it has succeeded in {' and '.join(wanted)}", "; ".join(results))
     if rule and rule.when == "manual":
         requested = run.rollout.requested if run else None
-        yield _Gate("start", "someone promotes it", f"promoted {requested.attribution}" if requested else "")
+        yield _Gate("start", "someone promotes it", f"promoted {requested.in_words}" if requested else "")
     if names := environment.require_annotations:
         given = release.annotations | visit.annotations
         found = ", ".join(f"{name}={given[name]}" for name in names if name in given)

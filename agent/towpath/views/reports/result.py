@@ -4,7 +4,7 @@ from collections import Counter
 
 from towpath.model.durations import moment
 from towpath.model.promotion import Target
-from towpath.rules.wording import counted, listing
+from towpath.model.wording import counted, listing
 from towpath.views.reports.checks import check_attempt, check_once
 from towpath.views.reports.deviations import deviations_in_result, remark_of
 from towpath.views.reports.documents import (

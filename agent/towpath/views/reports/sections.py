@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from towpath.model.durations import moment
-from towpath.model.rollout import Signature
+from towpath.model.rollout import Attribution
 from towpath.views.reports.blocks import (
     Aside,
     Badge,
@@ -44,8 +44,10 @@ def cited(entry: int | None) -> str:
     return f"#{entry}" if entry else ""
 
 
-def signed(signature: Signature | None) -> list[Span]:
-    return [signature.by, *([Aside(signature.reason)] if signature.reason else [])] if signature else []
+def attributed(attribution: Attribution | None) -> list[Span]:
+    return (
+        [attribution.by, *([Aside(attribution.reason)] if attribution.reason else [])] if attribution else []
+    )
 
 
 def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
@@ -156,9 +158,9 @@ def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -
 def approvals(document: Plan | Result) -> Section:
     rows: list[list[Cell]] = [
         [
-            when(one.signature.at),
+            when(one.attribution.at),
             one.environment,
-            signed(one.signature),
+            attributed(one.attribution),
             [
                 f"void: {one.voided}" if one.voided else "given",
                 Aside(f"for {', '.join(name for name, render in one.renders.items() if render)}"),

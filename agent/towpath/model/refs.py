@@ -1,8 +1,9 @@
 """Origin refs. They are stored in full, so that a branch can never pass for a tag."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import lru_cache
+
+from towpath.model.patterns import fits
 
 ANY_REF = "*"
 
@@ -24,4 +25,4 @@ def ref_matches(ref: str | None, patterns: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _matches(ref: str, *patterns: str) -> bool:
-    return any(one == ANY_REF or fnmatchcase(ref, full_ref(one)) for one in patterns)
+    return any(one == ANY_REF or fits(ref, full_ref(one)) for one in patterns)

@@ -1,4 +1,4 @@
-"""Phrases that several rules put into messages."""
+"""Phrases for messages."""
 
 from collections.abc import Iterable
 

@@ -16,7 +16,7 @@ from towpath.kube.delivery import Delivery, OnProgress, Outcome, Policy, Progres
 from towpath.kube.health.judging import Judge, judge_with
 from towpath.kube.hooks import HookRunner
 from towpath.kube.identity import DEFINITION, JOB, ObjectKey
-from towpath.kube.inventory import Entry, Ledger
+from towpath.kube.inventory import Entry, Inventory
 from towpath.kube.ordering import FOUNDATIONS, is_custom, wave_of
 from towpath.kube.pruning import Pruner
 from towpath.kube.secrecy import Secrecy
@@ -31,7 +31,7 @@ from towpath.runtime.retry import retry
 _FINALIZER_SECONDS = 20
 
 
-class Rollout:
+class Installer:
     def __init__(
         self,
         site: Site,
@@ -91,62 +91,62 @@ class Rollout:
     async def _begin(self, *, only_to_finish: bool = False) -> None:
         if self._has_begun:
             return
-        ledger = await Ledger.load(self._site)
-        earlier = await ledger.live_deliveries(only_to_mask=True)
-        if only_to_finish and ledger.has_begun(self._delivery, self._promotion):
-            self._equip(ledger, [self._delivery, *earlier], Declarations())
+        inventory = await Inventory.load(self._site)
+        earlier = await inventory.live_deliveries(only_to_mask=True)
+        if only_to_finish and inventory.has_begun(self._delivery, self._promotion):
+            self._equip(inventory, [self._delivery, *earlier], Declarations())
             return
         declarations = await declare(self._site, self._delivery, self._promotion)
         if declarations.problems:
             raise Refused(*declarations.problems)
-        self._equip(ledger, [self._delivery, *earlier], declarations)
-        await ledger.begin(self._delivery, declarations.items, self._promotion)
+        self._equip(inventory, [self._delivery, *earlier], declarations)
+        await inventory.begin(self._delivery, declarations.items, self._promotion)
         self._has_begun = True
 
-    def _equip(self, ledger: Ledger, deliveries: list[Delivery], declarations: Declarations) -> None:
+    def _equip(self, inventory: Inventory, deliveries: list[Delivery], declarations: Declarations) -> None:
         site, version = self._site, deliveries[0].version
-        self._ledger = ledger
+        self._inventory = inventory
         self._declarations = declarations
         self._secrecy = Secrecy(site, deliveries)
-        applier = Applier(site, ledger, declarations.items, self._policy.ignore_fields, version)
-        self._waves = Waves(site, ledger, applier, self._secrecy, self._record)
-        self._hooks = HookRunner(site, ledger, applier, self._secrecy, self._record, self._tell)
+        applier = Applier(site, inventory, declarations.items, self._policy.ignore_fields, version)
+        self._waves = Waves(site, inventory, applier, self._secrecy, self._record)
+        self._hooks = HookRunner(site, inventory, applier, self._secrecy, self._record, self._tell)
 
     async def _deploy(self, step: str, judge: JudgeObject) -> None:
         await self._begin()
-        inventory = self._ledger.inventory
+        state = self._inventory.state
         items = self._declarations.of_step(step)
         objects = [item for item in items if not item.hook]
         moment = await self._moment(items)
-        if f"{step} healthy" in inventory.done:
+        if f"{step} healthy" in state.done:
             for item in objects:
-                self._record(item.change(self._ledger.entries[item.key].effect))
+                self._record(item.change(self._inventory.entries[item.key].effect))
         else:
             await self._apply_until_healthy(items, moment, judge)
-            inventory.done.append(f"{step} healthy")
+            state.done.append(f"{step} healthy")
         await self._hooks.run(items, f"post-{moment}")
         if items[0].bundle.run_tests and not self._rollback:
             await self._hooks.run(items, "test")
         has_pruned = await self._prune(lambda entry: entry.dropped and entry.step == step)
-        if is_first := step not in inventory.installed:
-            inventory.installed.append(step)
-            inventory.done.append(f"{step} {moment}")
+        if is_first := step not in state.installed:
+            state.installed.append(step)
+            state.done.append(f"{step} {moment}")
         # Otherwise a restart that does not know of this merely finds every object unchanged.
         if (
             is_first
             or has_pruned
             or any(item.hook or item.generated or item.key.type == JOB for item in items)
         ):
-            await self._ledger.save()
+            await self._inventory.save()
 
     async def _moment(self, items: list[Declared]) -> str:
         bundle = items[0].bundle
         if self._rollback:
             return "rollback"
-        if f"{bundle.step} install" in self._ledger.inventory.done:
+        if f"{bundle.step} install" in self._inventory.state.done:
             return "install"
         release = bundle.helm_release if any(item.hook for item in items) else None
-        return "upgrade" if await self._ledger.is_installed(bundle.step, release) else "install"
+        return "upgrade" if await self._inventory.is_installed(bundle.step, release) else "install"
 
     async def _apply_until_healthy(self, items: list[Declared], moment: str, judge: JudgeObject) -> None:
         objects = [item for item in items if not item.hook]
@@ -185,15 +185,13 @@ class Rollout:
         evidence = await self._failed_runs() if self._rollback else set()
         await self._prune(lambda entry: entry.dropped and entry.key not in evidence)
         steps = {bundle.step for bundle in self._delivery.bundles}
-        self._ledger.inventory.installed = [
-            step for step in self._ledger.inventory.installed if step in steps
-        ]
-        await self._ledger.succeed()
+        self._inventory.state.installed = [step for step in self._inventory.state.installed if step in steps]
+        await self._inventory.succeed()
 
     async def _failed_runs(self) -> set[ObjectKey]:
         """Their logs say why there is a rollback, which may follow them within a second."""
         judge, failed = Judge(self._policy.health_rules).judge, set()
-        for entry in self._ledger.entries.values():
+        for entry in self._inventory.entries.values():
             if entry.dropped and not entry.observed:
                 resource = await self._site.discovery.find_in_any_version(entry.api_version, entry.kind)
                 live = resource and await self._site.client.get(resource.path(entry.namespace, entry.name))
@@ -202,29 +200,29 @@ class Rollout:
         return failed
 
     async def _uninstall(self, run_hooks: bool) -> None:
-        ledger = await Ledger.load(self._site)
-        if not ledger.inventory.promotion:
+        inventory = await Inventory.load(self._site)
+        if not inventory.state.promotion:
             return
-        deliveries = await ledger.live_deliveries() or [self._delivery]
+        deliveries = await inventory.live_deliveries() or [self._delivery]
         declarations = await declare(self._site, deliveries[0], self._promotion)
-        self._equip(ledger, deliveries, declarations)
+        self._equip(inventory, deliveries, declarations)
         hooks = [
             item
             for item in declarations.items
             if run_hooks and item.hook and item.hook.events & {"pre-delete", "post-delete"}
         ]
-        ledger.expect(hooks, self._promotion)
-        await ledger.save()
+        inventory.expect(hooks, self._promotion)
+        await inventory.save()
         await self._hooks.run(hooks, "pre-delete")
         await self._prune(lambda entry: entry.dropped, patience=math.inf)
         await self._hooks.run(hooks, "post-delete")
         await self._prune(lambda _: True, patience=math.inf)
-        await ledger.erase()
+        await inventory.erase()
 
     async def _prune(self, wanted: Callable[[Entry], bool], patience: float = _FINALIZER_SECONDS) -> bool:
-        if entries := list(filter(wanted, self._ledger.entries.values())):
+        if entries := list(filter(wanted, self._inventory.entries.values())):
             self._tell(Progress("pruning"))
-            await Pruner(self._site, self._ledger).prune(entries, self._record, self._tell, patience)
+            await Pruner(self._site, self._inventory).prune(entries, self._record, self._tell, patience)
         return bool(entries)
 
     def _record(self, change: Change) -> None:

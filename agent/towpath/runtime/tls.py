@@ -1,0 +1,19 @@
+"""Whom to trust in a connection that Towpath itself opens."""
+
+import ssl
+from pathlib import Path
+
+from towpath.model.errors import InputError
+from towpath.runtime.files import read_file
+
+
+def trusting(ca_file: Path | None) -> ssl.SSLContext:
+    """The system's authorities, and those in the file."""
+    context = ssl.create_default_context()
+    if ca_file:
+        try:
+            # Comments between certificates may be in any encoding.
+            context.load_verify_locations(cadata=read_file(ca_file).decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            raise InputError(f"{ca_file}: holds no certificate in PEM form") from None
+    return context
