@@ -62,6 +62,8 @@ class Return(Model):
 
     version: str
     render: str | None = None
+    order: tuple[int, int] = (0, 0)
+    """The epoch and sequence of the order that chose it. A restore chooses nothing, and keeps this."""
     no_hooks: bool = False
 
 

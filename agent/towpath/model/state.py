@@ -90,8 +90,6 @@ class TargetState(Mutable):
     holds: Holding | None = None
     good: Return | None = None
     """What a restore returns to: the last thing that succeeded there, or that it was sent back to."""
-    good_order: tuple[int, int] = (0, 0)
-    """The epoch and sequence of the order that `good` comes from. A restore leaves it as it was."""
     healthy_since: datetime | None = None
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""

@@ -39,6 +39,6 @@ def _is_behind(there: TargetState | None, current: Current) -> bool:
     is_old = (
         there.good is not None
         and there.good.version == holds.version
-        and there.good_order < current.first_order
+        and there.good.order < current.first_order
     )
     return holds.version != current.version and (there.going_back or is_old)

@@ -49,8 +49,8 @@ def _record_at_target(environment: EnvironmentState, rollout: Rollout, leg: Leg,
     if rollout.kind in ("rollback", "restore"):
         # Even if this order never arrives, no later restore may return to what it was meant to undo.
         there.going_back, there.good = True, leg.returns_to
-    if rollout.kind == "rollback":
-        there.good_order = order.rank
+    if rollout.kind == "rollback" and there.good:
+        there.good = there.good.model_copy(update={"order": order.rank})
 
 
 def withdraw(state: AppState, rollout: Rollout, target: str, stages: Iterable[Stage]) -> None:
@@ -106,8 +106,7 @@ def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime
     there.local_rollbacks = report.local_rollbacks or there.local_rollbacks
     if holds and (there.doubt == "diverged" or rollback_behind(holds, there.local_rollbacks)):
         # A failure must not send it back to the release that the journal last knew of.
-        there.good = Return(version=holds.version, render=holds.render)
-        there.good_order = (holds.epoch, holds.sequence)
+        there.good = Return(version=holds.version, render=holds.render, order=(holds.epoch, holds.sequence))
     if not report.healthy:
         there.healthy_since = there.healthy_since_there = None
     elif there.healthy_since is None or there.holds != holds:
@@ -115,8 +114,8 @@ def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime
     if holds:
         there.holds = holds
         if report.phase == "succeeded":
-            there.good = Return(version=holds.version, render=holds.render)
-            there.good_order = there.good_order if there.kind == "restore" else there.order.rank
+            chosen = there.good.order if there.kind == "restore" and there.good else there.order.rank
+            there.good = Return(version=holds.version, render=holds.render, order=chosen)
         has_moved = (holds.epoch, holds.sequence) == there.order.rank
         if has_moved or (there.good and there.good.version == holds.version):
             there.going_back = False
