@@ -27,6 +27,7 @@ class Releases:
     base_image: str
     changes_all: bool
     """Or else only one image."""
+    uses_kustomize: bool = True
 
     async def workload(self, name: str, number: int) -> Workload:
         if self.changes_all:
@@ -41,7 +42,8 @@ async def towpath(releases: Releases, name: str, environments: Environments = ON
 
     async def deploy(number: int) -> float:
         workload = await releases.workload(name, number)
-        commit = await repository.commit(workload.kustomize_files())
+        files = workload.kustomize_files() if releases.uses_kustomize else workload.plain_files()
+        commit = await repository.commit(files)
         request = ReleaseRequest(app=name, version=yard.admin.next_version(), commit=commit)
         seconds = await yard.admin.time_releases([request], len(places))
         await _check(yard, places, workload)

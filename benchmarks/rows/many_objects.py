@@ -1,4 +1,4 @@
-"""Ten times the objects, all of them changed."""
+"""Ten times the objects, all of them changed. Twice, since Kustomize itself does not scale linearly."""
 
 from benchmarks.bench import Bench
 from benchmarks.clusters import contenders
@@ -8,15 +8,20 @@ from benchmarks.results import Result
 
 
 async def measure(bench: Bench) -> list[Result]:
+    return [await _measure(bench, "plain"), await _measure(bench, "Kustomize")]
+
+
+async def _measure(bench: Bench, renderer: str) -> Result:
     async with open_yard(bench) as yard:
         image = await yard.build()
         racing = {
             f"{size:,} objects": await contenders.towpath(
-                contenders.Releases(yard, size, image, changes_all=True), f"size-{size}"
+                contenders.Releases(yard, size, image, changes_all=True, uses_kustomize=renderer != "plain"),
+                f"size-{size}",
             )
             for size in (2000, 200)
         }
         large, small = await interleave(racing, bench.rounds(3))
-    # What it installed would weigh on the next row.
+    # What it installed would weigh on what follows.
     bench.stop()
-    return [Result.at_most(12, "2,000 objects against 200", large, small)]
+    return Result.at_most(12, f"2,000 objects against 200, {renderer}", large, small)

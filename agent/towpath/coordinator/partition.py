@@ -82,7 +82,7 @@ class _Tenure:
         self._restless: set[str] = set()
         self._announced: dict[str, dict[str, str]] = {}
         self._listening_since = self._last_seen = datetime.now(UTC)
-        self._prompt_commits = Allowance(burst=30, per_minute=600)
+        self._prompt_commits = Allowance(burst=30, per_minute=240)
         self._unsaved_entries, self._saving_seconds = 0, 0.0
         self._saved_at = self._next_tick = time.monotonic()
 

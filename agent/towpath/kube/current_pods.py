@@ -5,10 +5,10 @@ from collections.abc import Callable
 from towpath.kube import marks
 from towpath.kube.discovery import PODS, REPLICA_SETS, Resource
 from towpath.kube.health.generations import unobserved
-from towpath.kube.health.reading import field, group_and_kind, mappings, text
+from towpath.kube.health.reading import field, group_and_kind, text
 from towpath.model.base import KubeObject
 
-Neighbours = Callable[[Resource, str], list[KubeObject]]
+Neighbours = Callable[[Resource, str, KubeObject | None], list[KubeObject]]
 
 
 def current_pods(workload: KubeObject, neighbours: Neighbours) -> list[KubeObject]:
@@ -16,14 +16,14 @@ def current_pods(workload: KubeObject, neighbours: Neighbours) -> list[KubeObjec
     namespace = text(workload, "metadata", "namespace")
 
     def pods_of(owner: KubeObject, label: str = "", value: str = "") -> list[KubeObject]:
-        pods = _owned_by(owner, neighbours(PODS, namespace))
+        pods = neighbours(PODS, namespace, owner)
         return [pod for pod in pods if not label or marks.labels(pod).get(label) == value]
 
     if unobserved(workload):
         return []
     match group_and_kind(workload):
         case "apps", "Deployment":
-            sets = _owned_by(workload, neighbours(REPLICA_SETS, namespace))
+            sets = neighbours(REPLICA_SETS, namespace, workload)
             return [
                 pod for found in sets if _template(found) == _template(workload) for pod in pods_of(found)
             ]
@@ -37,20 +37,11 @@ def current_pods(workload: KubeObject, neighbours: Neighbours) -> list[KubeObjec
         case "apps.openshift.io", "DeploymentConfig":
             latest = f"{workload['metadata']['name']}-{text(workload, 'status', 'latestVersion')}"
             return [
-                pod for pod in neighbours(PODS, namespace) if marks.labels(pod).get("deployment") == latest
+                pod
+                for pod in neighbours(PODS, namespace, None)
+                if marks.labels(pod).get("deployment") == latest
             ]
     return []
-
-
-def _owned_by(owner: KubeObject, candidates: list[KubeObject]) -> list[KubeObject]:
-    uid = owner["metadata"]["uid"]
-    return [
-        candidate
-        for candidate in candidates
-        if any(
-            reference.get("uid") == uid for reference in mappings(candidate, "metadata", "ownerReferences")
-        )
-    ]
 
 
 def _template(workload: KubeObject) -> object:

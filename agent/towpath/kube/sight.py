@@ -13,8 +13,9 @@ from towpath.kube.watching import Query, Watch
 from towpath.model.base import KubeObject
 from towpath.model.errors import TowpathError
 
-# Lets a burst of events arrive, so that it is judged once.
+# Lets a burst of events arrive, so that it is judged once. Judging takes longer the more there is to see.
 _BURST_SECONDS = 0.005
+_BURST_SECONDS_PER_OBJECT = 0.0001
 
 
 class Sight:
@@ -74,15 +75,17 @@ class Sight:
     def error(self) -> TowpathError | None:
         return next((watch.error for watch in self._watches.values() if watch.error), None)
 
-    def neighbours(self, resource: Resource, namespace: str) -> list[KubeObject]:
-        """All objects of a kind, ours or not. None until they are listed, or if we may not see them."""
+    def neighbours(self, resource: Resource, namespace: str, owner: KubeObject | None) -> list[KubeObject]:
+        """Objects of a kind, ours or not: an owner's, or all. None until they are listed, or if forbidden."""
         if (resource, namespace) not in self._neighbours:
             query = Query(resource, namespace)
             self._neighbours[resource, namespace] = self._site.watches.join(
                 self._site.client, query, self.wake
             )
         watch = self._neighbours[resource, namespace]
-        return list(watch.objects.values()) if watch.in_sync else []
+        if not watch.in_sync:
+            return []
+        return watch.owned_by(owner["metadata"]["uid"]) if owner else list(watch.objects.values())
 
     def forget_neighbours(self) -> None:
         while self._neighbours:
@@ -95,7 +98,7 @@ class Sight:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(at_most):
                 await self._changed.wait()
-            await asyncio.sleep(_BURST_SECONDS)
+            await asyncio.sleep(max(_BURST_SECONDS, _BURST_SECONDS_PER_OBJECT * len(self._followed)))
         self._changed.clear()
 
     def _on_object(self, kube_object: KubeObject | None) -> None:

@@ -49,6 +49,7 @@ class Watch:
         self._decided = asyncio.Event()
         self._closing: asyncio.TimerHandle | None = None
         self.objects: dict[tuple[str | None, str], KubeObject] = {}
+        self._by_owner: dict[str, list[KubeObject]] | None = None
         self.position = ""
         self.listed_at = 0.0
         """When the latest list was asked for. `objects` has every change made before."""
@@ -58,6 +59,14 @@ class Watch:
     @property
     def in_sync(self) -> bool:
         return self._decided.is_set() and self.error is None
+
+    def owned_by(self, uid: str) -> list[KubeObject]:
+        if self._by_owner is None:
+            self._by_owner = {}
+            for item in self.objects.values():
+                for reference in item["metadata"].get("ownerReferences") or ():
+                    self._by_owner.setdefault(reference["uid"], []).append(item)
+        return self._by_owner.get(uid, [])
 
     async def ready(self) -> None:
         await self._decided.wait()
@@ -102,7 +111,7 @@ class Watch:
         asked = time.monotonic()
         path = self._query.resource.path(self._query.namespace)
         objects, self.position = await self._client.list_all(path, self._query.params)
-        self.objects = {_place(item): item for item in objects}
+        self.objects, self._by_owner = {_place(item): item for item in objects}, None
         self.listed_at, self.error = asked, None
         self._decided.set()
         self._tell_all()
@@ -116,6 +125,7 @@ class Watch:
                 self.position = item["metadata"]["resourceVersion"]
                 if event == "BOOKMARK":
                     continue
+                self._by_owner = None
                 if event == "DELETED":
                     self.objects.pop(_place(item), None)
                 else:

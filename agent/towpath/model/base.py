@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import (
     AfterValidator,
@@ -42,6 +42,15 @@ class Mutable(BaseModel):
     )
 
     @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """Parts first. pydantic reuses a part that is built, and builds any other anew in each whole."""
+        for field in cls.model_fields.values():
+            for part in _models_in(field.annotation):
+                if not part.__pydantic_complete__:
+                    part.model_rebuild()
+        return super().model_rebuild(**options)
+
+    @classmethod
     def __get_pydantic_json_schema__(
         cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /
     ) -> JsonSchemaValue:
@@ -58,6 +67,13 @@ class Mutable(BaseModel):
 
 class Model(Mutable):
     model_config = ConfigDict(frozen=True)
+
+
+def _models_in(annotation: object) -> Iterator[type[Mutable]]:
+    if isinstance(annotation, type) and issubclass(annotation, Mutable):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
 
 
 def content_hash(content: bytes) -> str:

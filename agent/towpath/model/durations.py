@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 _SPELLINGS = {
     0.001: "ms",
@@ -17,22 +18,24 @@ _LONGEST = timedelta(days=3650)
 
 
 def parse_duration(value: object) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    text = str(value).strip().lower()
+    return value if isinstance(value, timedelta) else _parse(str(value))
+
+
+@lru_cache(maxsize=256)
+def _parse(written: str) -> timedelta:
+    text = written.strip().lower()
     if text == "0":
         return timedelta()
     parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART}){{1,6}}", text) else []
     if not parts or any(unit not in _SECONDS for _, unit in parts):
-        raise ValueError(
-            f"{str(value)!r} is not a duration: write a number and a unit, like 90s, 1h30m or 2d"
-        )
+        raise ValueError(f"{written!r} is not a duration: write a number and a unit, like 90s, 1h30m or 2d")
     duration = timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in parts))
     if duration > _LONGEST:
-        raise ValueError(f"{str(value)!r} is longer than ten years")
+        raise ValueError(f"{written!r} is longer than ten years")
     return duration
 
 
+@lru_cache(maxsize=256)
 def format_duration(duration: timedelta) -> str:
     rest = round(duration.total_seconds() * 1000)
     text = ""

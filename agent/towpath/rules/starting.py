@@ -14,7 +14,7 @@ from towpath.rules.gates.table import ADMISSION, shut, shut_before_start
 from towpath.rules.world import World
 
 
-@dataclass(frozen=True)
+@dataclass
 class Candidate:
     entry: Entry
     rollout: Rollout

@@ -8,7 +8,7 @@ from towpath.model.state import AppState, ReleaseState, Visit
 from towpath.rules.world import World
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """A release at the door of an environment."""
 
