@@ -50,6 +50,7 @@ format: .venv/installed-dev
 
 schemas: .venv/installed-dev
 	$(BIN)/python -m towpath.cli.schemas schemas
+	$(BIN)/python -m towpath.cli.references docs/reference
 
 # uv.lock would record download addresses; this form does not.
 lock: install

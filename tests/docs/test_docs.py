@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from towpath.cli.document_files import DocumentFile, parse_documents
+from towpath.cli.references import generate
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def prose(page):
@@ -28,19 +28,16 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    listed = set(re.findall(r"\(docs/([\w/-]+\.md)", (ROOT / "README.md").read_text()))
 
-    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
+    assert listed == {page.relative_to(ROOT / "docs").as_posix() for page in PAGES[2:]}
 
 
-def test_every_document_in_the_docs_is_valid():
-    files = [
-        DocumentFile(f"{page.name} block {number}", block.encode(), "named")
-        for page in PAGES
-        for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S), 1)
-        if block.startswith("apiVersion: towpath/v1")
-    ]
+def test_the_references_are_those_of_the_code():
+    committed = {page.name: page.read_text() for page in (ROOT / "docs/reference").glob("*.md")}
+    assert committed == generate(), "run `make schemas`"
 
-    assert files
-    for file in files:
-        assert parse_documents([file]).documents
+
+def test_every_field_flag_and_event_is_described_in_words():
+    for page in generate().values():
+        assert not re.findall(r"^.*(?:\| +\||<(?:str|path|int|list).*)$", page, re.M)

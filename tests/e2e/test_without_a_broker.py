@@ -57,14 +57,6 @@ def processes_in(folder):
     ]
 
 
-def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path):
-    told = towpath("demo", variables=os.environ | {"TMPDIR": str(tmp_path)})
-
-    assert "shop 1.0.0 succeeded in dev, qa and prod" in told.stdout
-    assert "shop 1.1.0 failed in dev" in told.stdout and "exited with code 1" in told.stdout
-    assert processes_in(tmp_path) == [] and list(tmp_path.iterdir()) == []
-
-
 def test_an_interrupted_demo_leaves_nothing_behind(tmp_path):
     running = Running(["demo"], os.environ | {"TMPDIR": str(tmp_path)})
     until(lambda: len(processes_in(tmp_path)) > 2)

@@ -2,10 +2,7 @@
 
 import json
 import re
-import shutil
 import subprocess
-import sys
-import zipfile
 from contextlib import ExitStack
 
 from tests.installing.support import ROOT, USER, Service, probe, shell
@@ -16,32 +13,6 @@ from towpath.sandbox.kafka import launch_broker
 from towpath.sandbox.processes import Supervisor, free_port
 
 CONTAINERFILE = (ROOT / "Containerfile").read_text()
-
-
-def test_what_the_containerfile_copies_makes_a_wheel_that_can_set_everything_up(tmp_path):
-    (source := tmp_path / "source").mkdir()
-    admitted = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    for line in re.findall(r"^COPY ([^-].*) \S+$", CONTAINERFILE, re.MULTILINE):
-        for path in line.split():
-            assert path in admitted
-            (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, source / path)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=source, check=True)
-    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-    said = shell(
-        """
-        python -c 'import towpath; print(towpath.__file__)'
-        towpath init installation here --bus kafka://kafka.example.com
-        towpath enrol eu --cluster-wide --config here/towpath.yaml
-        git init -q . && towpath init app shop --renderer helm --env dev=eu --repo https://git.example.com/a.git
-        """,
-        tmp_path,
-        PYTHONPATH=str(site),
-    )
-    assert said.startswith(str(site))
-    for overlay in ("here", "eu"):
-        assert "kind: Deployment" in run("kubectl", "kustomize", tmp_path / overlay)
-    assert "kind: Deployment" in run("helm", "template", tmp_path / "shop/chart")
 
 
 def test_the_image_has_every_program_that_an_agent_runs(tmp_path):

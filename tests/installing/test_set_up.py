@@ -140,7 +140,7 @@ def test_a_pipeline_names_the_origin_without_its_token_and_the_path_from_the_roo
         (f"enrol new {ADMIN}", "either --namespace NAME… or --cluster-wide"),
         (f"enrol ../new --cluster-wide {ADMIN}", "CLUSTER: .* is not a name"),
         (f"enrol new -n towpath-agent {ADMIN}", "is the agent's own"),
-        (f"enrol new -n a --label tier {ADMIN}", "write KEY=VALUE"),
+        (f"enrol new -n a --label tier {ADMIN}", "is not KEY=VALUE"),
         (f"enrol new -n a --registry https://r.example.com {ADMIN}", "--registry: should be host"),
         (f"enrol new -n a --images-from acme {ADMIN}", "--images-from: should start with a registry"),
         ("init app new --env dev", "write NAME=CLUSTER"),

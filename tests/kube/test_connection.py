@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import sys
@@ -49,6 +50,15 @@ async def test_a_throttled_request_is_sent_again(proxied_shop, proxy):
     proxy.answer = lambda request: throttled.pop() if throttled and request.path == "/api/v1" else None
     await proxied_shop.plan(config_map())
     assert not throttled
+
+
+async def test_the_longest_wait_that_an_api_server_asks_for_is_kept(proxy, proxied_shop, monkeypatch):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(min(seconds, 0.1)))
+    throttled = [web.Response(status=429, headers={"Retry-After": "32"})]
+    proxy.answer = lambda request: throttled.pop() if throttled and request.path == "/api/v1" else None
+    await proxied_shop.plan(config_map())
+    assert 32 in waits
 
 
 async def test_a_rollout_outlasts_an_outage_and_the_agent_says_that_it_cannot_see(proxy, start_agent):

@@ -88,7 +88,12 @@ def document(kind, name, spec, labels=None):
 
 def configure(fleet, documents, by=ADMIN):
     """Clusters that the documents name for the first time join with them."""
-    environments = [one for each in documents for one in getattr(each.spec, "environments", ())]
+    environments = [
+        one
+        for each in documents
+        if each.kind in ("Pipeline", "EnvironmentSet")
+        for one in each.spec.environments
+    ]
     named = {rule.cluster for one in environments for rule in one.targets if rule.cluster}
     documents = [*(document("Cluster", name, {}) for name in sorted(named - fleet.agents.keys())), *documents]
     for cluster in (one.name for one in documents if one.kind == "Cluster"):

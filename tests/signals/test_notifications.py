@@ -1,5 +1,4 @@
 import asyncio
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -341,8 +340,8 @@ async def test_trouble_with_a_service_is_named_without_its_url(receiver, monkeyp
         await tell_service(Apprise(secret="chat"), notice, settings)
     with pytest.raises(InputError, match=r"^the secret typo does not hold exactly one Apprise URL$"):
         await tell_service(Apprise(secret="typo"), notice, settings)
-    monkeypatch.setitem(sys.modules, "apprise", None)
-    with pytest.raises(InputError, match="needs the extra `notify`"):
+    monkeypatch.setattr("towpath.runtime.extras._is_installed", lambda _: False)
+    with pytest.raises(InputError, match=r"extra `notify`.*pip install 'apprise"):
         await tell_service(Apprise(secret="chat"), notice, settings)
 
 

@@ -206,3 +206,11 @@ async def test_descent_is_yes_no_or_unknown(mirrors, git_repo):
     await mirrors.resolve(git_repo.url)
     answers = [await mirrors.descends(git_repo.url, tip, other) for other in (base, tip, hotfix, "1" * 40)]
     assert answers == [True, True, False, None]
+
+
+async def test_a_git_that_would_ignore_our_variables_is_refused(mirrors, git_repo, tmp_path, monkeypatch):
+    (tmp_path / "git").write_text("#!/bin/sh\necho git version 2.31.8\n")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(PermanentError, match=r"needs Git 2\.32 or newer, and found git version 2\.31\.8"):
+        await mirrors.resolve(git_repo.url)

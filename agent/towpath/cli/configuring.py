@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import timedelta
 from typing import Annotated
 
 import typer
@@ -9,8 +8,8 @@ import typer
 from towpath.cli.document_files import STANDARD_INPUT, BadDocuments, files_at, parse_documents
 from towpath.cli.options import ConfigFile, Format, Output
 from towpath.cli.output import ExitCode, show, show_json, tell
+from towpath.cli.request_flags import Reason, duration
 from towpath.model.documents import KINDS
-from towpath.model.durations import parse_duration
 from towpath.model.errors import InputError
 from towpath.model.validation import checked_name
 from towpath.model.wording import counted
@@ -55,15 +54,24 @@ def configure(
     file: Files = None,
     more: MoreFiles = None,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Read a Git repository.")] = None,
-    branch: Annotated[str | None, typer.Option(help="With --git. By default the repository's own.")] = None,
-    path: Annotated[str | None, typer.Option(help="With --git: a folder or a file in it.")] = None,
+    branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --git. By default the repository's own.")
+    ] = None,
+    path: Annotated[
+        str | None, typer.Option("--path", metavar="PATH", help="With --git: a folder or a file in it.")
+    ] = None,
     configmaps: Annotated[
         str | None, typer.Option(metavar="SELECTOR", help="Read the ConfigMaps with these labels.")
     ] = None,
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="With --configmaps. By default the context's.")
+        str | None,
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="With --configmaps. By default the context's."
+        ),
     ] = None,
-    context: Annotated[str | None, typer.Option(help="With --configmaps: a kubeconfig context.")] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --configmaps: a kubeconfig context.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep running, and send every change.")] = False,
     interval: Annotated[str, typer.Option(metavar="DURATION", help="How often --follow looks.")] = "10s",
     set_name: Annotated[
@@ -73,11 +81,11 @@ def configure(
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="Let --prune delete the whole set if nothing is found.")
     ] = False,
-    reason: Annotated[str, typer.Option(help="Why, for the journal.")] = "",
+    reason: Reason = "",
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Add and update documents: all of them, or on any mistake none."""
+    """Add and update documents. On any mistake, none changes."""
     from towpath.cli.document_origins import config_map_origin, git_origin, local_origin
     from towpath.cli.document_sending import Sender
     from towpath.client.requesting import signing_key
@@ -98,7 +106,7 @@ def configure(
             raise InputError(f"{flags} {needed}")
     set_name = checked_name("--set", set_name) if set_name is not None else None
     namespace = checked_name("--namespace", namespace) if namespace else None
-    pause = _interval(interval)
+    pause = duration("--interval", interval)
     settings = load_settings(config)
     sender = Sender(settings, signing_key(settings), set_name, prune, allow_empty, reason, output)
 
@@ -114,16 +122,6 @@ def configure(
     with _mistakes_as_data(output, "accepted"):
         if not run_main(run(), is_service=follow):
             raise typer.Exit(ExitCode.FAILED)
-
-
-def _interval(text: str) -> timedelta:
-    try:
-        interval = parse_duration(text)
-    except ValueError as error:
-        raise InputError(f"--interval: {error}") from None
-    if not interval:
-        raise InputError("--interval: should be longer than zero")
-    return interval
 
 
 @contextmanager

@@ -16,7 +16,7 @@ commands = typer.Typer()
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the sandbox up to play with.")] = False,
 ) -> None:
-    """Promote a good release through three local clusters, and watch a bad one stop in dev."""
+    """Show Towpath at work on three local clusters. A good release goes through, and a bad one stops."""
     from towpath.runtime.lifetime import run_main
     from towpath.sandbox.demo import CLUSTERS, Demo
     from towpath.sandbox.folder import Sandbox

@@ -20,7 +20,7 @@ def doctor(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Check all that these settings rely on, and say how to mend what is wrong."""
+    """Check all that these settings rely on. It says how to mend what is wrong."""
     from towpath.installing.doctor.examining import examine
     from towpath.installing.overlays import parse_image
     from towpath.runtime.lifetime import run_main

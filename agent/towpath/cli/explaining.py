@@ -20,7 +20,7 @@ def why(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Explain where a release stands: every gate, what would open it, and any failure."""
+    """Explain where a release stands. It shows every gate, what would open it, and any failure."""
     from towpath.cli.querying import read_why
     from towpath.cli.screen import print_lines
     from towpath.cli.why_text import why_lines
@@ -42,7 +42,7 @@ def diff(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show what a release changes at each target, as the agents prepared it."""
+    """Show what a release changes at each target. The agents found it by a dry run."""
     from towpath.cli.diff_text import diff_lines
     from towpath.cli.querying import read_diff
     from towpath.cli.screen import print_lines

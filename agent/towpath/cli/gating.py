@@ -9,7 +9,7 @@ from towpath.cli.options import ConfigFile, Format, Output
 
 commands = typer.Typer()
 
-FrozenApp = Annotated[str | None, typer.Argument(metavar="[APP]", help="By default every app.")]
+FrozenApp = Annotated[str | None, typer.Argument(metavar="APP", help="By default every app.")]
 FrozenEnvironment = Annotated[
     str | None, typer.Option("--env", metavar="ENV", help="By default every environment.")
 ]
@@ -60,7 +60,7 @@ def trust(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Vouch for an origin commit, so that releases built from it pass `trust`."""
+    """Vouch for an origin commit. Releases built from it then pass `trust`."""
     from towpath.cli.submitting import submit
     from towpath.model.requests import TrustRequest
 

@@ -26,14 +26,15 @@ Files = Annotated[
     typer.Option(
         "--file",
         "-f",
-        help="Live objects, as YAML or JSON, and HealthRules. Repeatable; - is standard input.",
+        metavar="PATH",
+        help="Live objects and HealthRules: a file, a folder, or - for stdin. May be repeated.",
     ),
 ]
 
 
 @commands.command()
 def health(files: Files, output: Output = Format.TEXT) -> None:
-    """Say whether objects are healthy, progressing, failed or paused, and why.
+    """Judge saved objects as an agent would. Each is healthy, progressing, failed or paused.
 
     Exits 0 if all are healthy, 1 if any has failed, and otherwise 3.
     """

@@ -7,6 +7,7 @@ import typer
 from towpath import __version__
 from towpath.cli.options import ConfigFile, Format, Output
 from towpath.cli.output import show, show_json
+from towpath.cli.request_flags import pairs
 from towpath.model.errors import InputError
 
 commands = typer.Typer()
@@ -35,24 +36,28 @@ class Renderer(StrEnum):
 
 @init.command()
 def installation(
-    folder: Annotated[Path, typer.Argument(help="A new or empty one.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty one.")],
     bus: Annotated[
         str, typer.Option(metavar="URL", help="kafka://HOST:PORT[,…], or sqlite:PATH on one host.")
     ],
     name: Annotated[
-        str, typer.Option(help="Named in every event, and the start of every topic.")
+        str,
+        typer.Option("--name", metavar="NAME", help="Named in every event, and the start of every topic."),
     ] = "towpath",
     kafka_ca: Annotated[
-        Path | None, typer.Option(help="Use TLS, and trust these authorities instead of the system's.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Use TLS, and trust these authorities instead of the system's."),
     ] = None,
     kafka_login: Annotated[
         KafkaLogin | None, typer.Option(case_sensitive=False, help="Use TLS, and a login for each party.")
     ] = None,
-    namespace: Annotated[str, typer.Option(help="For the coordinator and the web server.")] = "towpath",
+    namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="For the coordinator and the web server.")
+    ] = "towpath",
     image: OwnImage = _OWN_IMAGE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Write the keys, settings and manifests of an admin, the coordinator and the web server."""
+    """Write a new installation's keys and manifests. They are for an admin, coordinators and servers."""
     from towpath.installing.bus_access import BusAccess
     from towpath.installing.founding import found
     from towpath.model.validation import checked_name
@@ -73,7 +78,7 @@ def installation(
 
 @init.command()
 def app(
-    name: Annotated[str, typer.Argument(metavar="APP")],
+    name: Annotated[str, typer.Argument(metavar="APP", help="What to call it.")],
     env: Annotated[
         list[str],
         typer.Option(
@@ -89,10 +94,12 @@ def app(
         str | None,
         typer.Option(metavar="URL", help="Where agents read this checkout. By default its origin."),
     ] = None,
-    folder: Annotated[Path | None, typer.Option(help="In a Git checkout. By default ./APP.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="In a Git checkout. By default ./APP.")
+    ] = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Write an app's files for each environment, and its Pipeline."""
+    """Write a new app's files and its Pipeline."""
     from towpath.installing.apps import NewApp, start_app
     from towpath.runtime.lifetime import run_main
 
@@ -102,10 +109,10 @@ def app(
 
 @commands.command()
 def enrol(
-    cluster: Annotated[str, typer.Argument(help="What pipelines will call it.")],
+    cluster: Annotated[str, typer.Argument(metavar="CLUSTER", help="What pipelines will call it.")],
     namespace: Annotated[
         list[str] | None,
-        typer.Option("--namespace", "-n", help="One that it may deploy to. May be repeated."),
+        typer.Option("--namespace", "-n", metavar="NAME", help="One that it may deploy to. May be repeated."),
     ] = None,
     cluster_wide: Annotated[
         bool, typer.Option("--cluster-wide", help="Let it deploy to any namespace, and create them.")
@@ -126,13 +133,17 @@ def enrol(
         list[str] | None,
         typer.Option(metavar="HOST[/FOLDER]", help="Take images only from here. May be repeated."),
     ] = None,
-    agent_namespace: Annotated[str, typer.Option(help="Where the agent itself runs.")] = "towpath-agent",
+    agent_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="Where the agent itself runs.")
+    ] = "towpath-agent",
     image: OwnImage = _OWN_IMAGE,
-    folder: Annotated[Path | None, typer.Option(help="A new or empty one. By default ./CLUSTER.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new or empty one. By default ./CLUSTER.")
+    ] = None,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Write a cluster's keys, the manifests to apply there, and its Cluster document. It sends nothing."""
+    """Write a cluster's keys, manifests and Cluster document. It sends nothing."""
     from towpath.installing.enrolling import Enrolment
     from towpath.installing.enrolling import enrol as write_enrolment
     from towpath.model.documents import Metadata
@@ -142,7 +153,7 @@ def enrol(
     if bool(namespace) == cluster_wide:
         raise InputError("say where the agent may deploy: either --namespace NAME… or --cluster-wide")
     wanted = Enrolment(
-        cluster=Metadata(name=checked_name("CLUSTER", cluster), labels=dict(map(_label, label or []))),
+        cluster=Metadata(name=checked_name("CLUSTER", cluster), labels=pairs("--label", "KEY=VALUE", label)),
         home=checked_name("--agent-namespace", agent_namespace),
         image=image,
         namespaces=[checked_name("--namespace", name) for name in dict.fromkeys(namespace or [])],
@@ -154,13 +165,6 @@ def enrol(
     folder = folder or Path(cluster)
     steps = write_enrolment(folder, load_settings(config), wanted)
     _show(folder, [_BUILD_IMAGE] * (image == _OWN_IMAGE) + steps, output)
-
-
-def _label(text: str) -> tuple[str, str]:
-    key, is_pair, value = text.partition("=")
-    if not key or not is_pair:
-        raise InputError(f"--label {text}: write KEY=VALUE")
-    return key, value
 
 
 def _show(folder: Path, steps: list[str], output: Format) -> None:

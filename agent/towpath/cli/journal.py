@@ -8,6 +8,7 @@ import typer
 
 from towpath.cli.options import ConfigFile, Format, Output
 from towpath.cli.output import ExitCode, show, show_json, tell
+from towpath.cli.request_flags import Reason
 from towpath.cli.trusting import (
     CoordinatorKeys,
     ExporterKeys,
@@ -33,7 +34,9 @@ _MOST_SHOWN = 50
 
 @_journal.command()
 def verify(
-    file: Annotated[Path | None, typer.Argument(help="An export. By default the journal on the bus.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="An export. By default the journal on the bus.")
+    ] = None,
     against: Annotated[
         list[Path] | None,
         typer.Option(
@@ -65,7 +68,9 @@ def verify(
 
 @_journal.command()
 def export(
-    file: Annotated[Path | None, typer.Argument(help="Where to write it. By default to stdout.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="Where to write it. By default to stdout.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep the file up to date.")] = False,
     coordinator_keys: CoordinatorKeys = None,
     config: ConfigFile = None,
@@ -94,8 +99,8 @@ def export(
 
 @_journal.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="An export.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.")] = "",
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An export.")],
+    reason: Reason = "",
     coordinator_keys: CoordinatorKeys = None,
     exporter_keys: ExporterKeys = None,
     config: ConfigFile = None,

@@ -14,11 +14,15 @@ class Format(StrEnum):
 
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", help="The settings file. By default $TOWPATH_CONFIG or ./towpath.yaml."),
+    typer.Option(
+        "--config", metavar="FILE", help="The settings file. By default $TOWPATH_CONFIG or ./towpath.yaml."
+    ),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 KubeContext = Annotated[
     str | None,
     typer.Option("--context", metavar="NAME", help="Of the kubeconfig. By default the current one."),
 ]
-Kubeconfig = Annotated[Path | None, typer.Option(help="By default $KUBECONFIG or ~/.kube/config.")]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="By default $KUBECONFIG or ~/.kube/config.")
+]

@@ -51,7 +51,7 @@ def release(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Announce a release, which then travels through the app's environments."""
+    """Announce a release. It then travels through the app's environments."""
     from towpath.cli.submitting import submit
     from towpath.model.requests import ReleaseRequest
     from towpath.model.tracing import valid_traceparent
@@ -97,7 +97,7 @@ def promote(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Start a release in a manual environment, retry it, or apply it again."""
+    """Start, retry or reapply a release in one environment."""
     from towpath.cli.submitting import submit
     from towpath.model.requests import PromoteRequest
 
@@ -199,7 +199,8 @@ def remove(
     environment: flags.Environment,
     cluster: flags.Clusters = None,
     namespace: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this namespace. May be repeated.")
+        list[str] | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace. May be repeated."),
     ] = None,
     forget: Annotated[
         bool,

@@ -27,27 +27,39 @@ commands = typer.Typer()
 
 @commands.command()
 def render(
-    app: str,
-    env: Annotated[str, typer.Option(help="The environment.")],
+    app: flags.App,
+    env: flags.Environment,
     files: Annotated[
-        list[Path], typer.Option("--file", "-f", help="A file or folder with the Pipeline and what it uses.")
+        list[Path],
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="PATH",
+            help="A file or folder with the Pipeline and what it uses. May be repeated.",
+        ),
     ],
-    cluster: Annotated[str | None, typer.Option(help="If the environment has several.")] = None,
-    namespace: Annotated[str | None, typer.Option(help="If the environment has several.")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If the environment has several.")
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="If the environment has several.")
+    ] = None,
     checkout: Annotated[
         list[str] | None,
         typer.Option(
             metavar="[NAME=]DIR", help="The root of a source's repository. By default the one here."
         ),
     ] = None,
-    version: Annotated[str, typer.Option(help="The release's version.")] = "0.0.0",
+    version: Annotated[
+        str, typer.Option("--version", metavar="VERSION", help="The release's version.")
+    ] = "0.0.0",
     image: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]REF", help="As for `towpath release`.")
     ] = None,
     show_secrets: Annotated[bool, typer.Option("--show-secrets", help="Do not mask secret values.")] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Print a target's objects from a local checkout, with no cluster or bus."""
+    """Print a target's objects from a local checkout. It needs no cluster or bus."""
     from towpath.agent.offline import preview
     from towpath.runtime.lifetime import run_main
 

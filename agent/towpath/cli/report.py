@@ -27,9 +27,9 @@ class Form(StrEnum):
     JSON = "json"
 
 
-@_report.command("plan", help="Write the Technical Installation Plan: what will be installed, where and how.")
+@_report.command("plan", help="Write the Technical Installation Plan. It says what goes where, and how.")
 @_report.command(
-    "result", help="Write the Technical Installation Report: what was installed, with every check."
+    "result", help="Write the Technical Installation Report. It has what was installed, with every check."
 )
 def write(
     context: typer.Context,

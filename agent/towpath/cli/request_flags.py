@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Request")
 
-App = Annotated[str, typer.Argument(metavar="APP", show_default=False)]
-Version = Annotated[str, typer.Argument(metavar="VERSION", show_default=False)]
+App = Annotated[str, typer.Argument(metavar="APP", help="The name of its Pipeline.")]
+Version = Annotated[str, typer.Argument(metavar="VERSION", help="Names the release.")]
 Environment = Annotated[str, typer.Option("--env", metavar="ENV", help="The environment.")]
 Clusters = Annotated[
     list[str] | None, typer.Option("--cluster", metavar="NAME", help="Only this cluster. May be repeated.")

@@ -34,15 +34,17 @@ class BusKind(StrEnum):
 @_sandbox.command()
 def up(
     folder: Folder,
-    clusters: Annotated[str, typer.Option(help="Their names, separated by commas.")] = "lab,us,eu",
+    clusters: Annotated[str, typer.Option(metavar="NAME,…", help="Their names.")] = "lab,us,eu",
     bus: Annotated[BusKind, typer.Option(help="What carries the events.")] = BusKind.SQLITE,
     brokers: Annotated[
-        int, typer.Option(min=1, max=5, help="With Kafka. Three outlive the loss of one.")
+        int, typer.Option(min=1, max=5, metavar="N", help="With Kafka. Three outlive the loss of one.")
     ] = 1,
-    coordinators: Annotated[int, typer.Option(min=1, max=8, help="With Kafka. They share the apps.")] = 1,
+    coordinators: Annotated[
+        int, typer.Option(min=1, max=8, metavar="N", help="With Kafka. They share the apps.")
+    ] = 1,
     output: Output = Format.TEXT,
 ) -> None:
-    """Start clusters, registries, coordinators and agents, and return when they are ready."""
+    """Start clusters, registries, coordinators and agents. It returns when they are ready."""
     from towpath.sandbox.starting import bring_up
 
     names = [name.strip() for name in clusters.split(",") if name.strip()]
@@ -64,7 +66,7 @@ def up(
 
 @_sandbox.command()
 def serve(folder: Folder, output: Output = Format.TEXT) -> None:
-    """Add the web page and the HTTP API as the part `serve`, and print the address and a token."""
+    """Add the web page and the HTTP API, as the part `serve`. It prints the address and a token."""
     from towpath.sandbox.serving import start_serving
 
     url, token = run_main(start_serving(Sandbox.open(folder)))
@@ -82,7 +84,7 @@ def kill(folder: Folder, part: PartName) -> None:
 
 @_sandbox.command()
 def pause(folder: Folder, part: PartName) -> None:
-    """Freeze a part, so that it keeps its connections and answers nothing."""
+    """Stop a part where it is. It keeps its connections, and answers nothing."""
     Sandbox.open(folder).supervisor.pause(part)
 
 

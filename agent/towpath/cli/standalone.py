@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from towpath.cli.options import Kubeconfig
 from towpath.cli.output import tell
 from towpath.model.errors import InputError
 
@@ -22,13 +23,15 @@ def standalone(
             metavar="NAME=HOST", help="A cluster's own registry. Without one, images are only pinned."
         ),
     ] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="By default $KUBECONFIG or ~/.kube/config.")] = None,
+    kubeconfig: Kubeconfig = None,
     config: Annotated[
         Path | None,
-        typer.Option(help="Written if it is missing. By default $TOWPATH_CONFIG or ./towpath.yaml."),
+        typer.Option(
+            metavar="FILE", help="Written if it is missing. By default $TOWPATH_CONFIG or ./towpath.yaml."
+        ),
     ] = None,
 ) -> None:
-    """Run a coordinator and an agent for each context in one process, with no broker and no set-up."""
+    """Run a coordinator and agents in one process. It needs no broker and no set-up."""
     from towpath.runtime.lifetime import run_main
     from towpath.runtime.logging import configure_logging
     from towpath.runtime.programs import ensure_programs

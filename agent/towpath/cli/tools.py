@@ -15,13 +15,13 @@ commands = typer.Typer()
 
 @commands.command()
 def tools(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]…", help="Only these.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Only these.")] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Also Kafka, helm3, cosign and what only the tests need.")
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Fetch the pinned outside programs into the user's cache, and list them."""
+    """Fetch and list the pinned outside programs. They go into the user's cache."""
     if unknown := next((name for name in names or [] if name not in PROVIDERS), None):
         raise InputError(f"Towpath pins no program {unknown}{suggestion(unknown, PROVIDERS)}")
     usual = [name for name, package in PROVIDERS.items() if everything or not package.optional]

@@ -32,7 +32,7 @@ def topics(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Print the topics to ask a Kafka team for, and which are missing or unsafe."""
+    """Print the topics to ask a Kafka team for. It says which are missing or unsafe."""
     settings = load_settings(config)
     names = dict.fromkeys(cluster or filter(None, [settings.agent.cluster]))
     clusters = [checked_name("--cluster", name) for name in names]

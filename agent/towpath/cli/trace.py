@@ -22,7 +22,7 @@ def trace(
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Follow a live object back to its release, commit, files, build and approvers."""
+    """Follow a live object back to its release. It shows the commit, files, build and approvers."""
     kind, _, name = subject.partition("/")
     if not kind or not name or "/" in name:
         raise InputError(f"{subject!r} is not KIND/NAME, like deployment/web")

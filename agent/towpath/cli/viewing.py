@@ -22,7 +22,7 @@ class HistoryFormat(StrEnum):
     CSV = "csv"
 
 
-AnyApp = Annotated[str | None, typer.Argument(metavar="[APP]", help="By default every app.")]
+AnyApp = Annotated[str | None, typer.Argument(metavar="APP", help="By default every app.")]
 OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Only this environment.")]
 OnlyVersion = Annotated[str | None, typer.Option("--release", metavar="VERSION", help="Only this release.")]
 OnlyEvents = Annotated[

@@ -24,7 +24,8 @@ MERGE = "application/merge-patch+json"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 _ATTEMPTS = 6
-_LONGEST_RETRY_AFTER = 10
+# An overloaded API server asks for up to 32 seconds.
+_LONGEST_RETRY_AFTER = 60
 _PAGE = 500
 _LATE_SECONDS = 5
 

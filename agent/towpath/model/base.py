@@ -45,7 +45,7 @@ class Mutable(BaseModel):
     def model_rebuild(cls, **options: Any) -> bool | None:
         """Parts first. pydantic reuses a part that is built, and builds any other anew in each whole."""
         for field in cls.model_fields.values():
-            for part in _models_in(field.annotation):
+            for part in models_in(field.annotation):
                 if not part.__pydantic_complete__:
                     part.model_rebuild()
         return super().model_rebuild(**options)
@@ -69,11 +69,11 @@ class Model(Mutable):
     model_config = ConfigDict(frozen=True)
 
 
-def _models_in(annotation: object) -> Iterator[type[Mutable]]:
+def models_in(annotation: object) -> Iterator[type[Mutable]]:
     if isinstance(annotation, type) and issubclass(annotation, Mutable):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)
 
 
 def content_hash(content: bytes) -> str:

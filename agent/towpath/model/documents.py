@@ -26,9 +26,11 @@ Role = Literal[
 
 class Metadata(Model):
     name: Name
+    """Unique among the documents of its kind."""
     labels: dict[str, str] = Field(default_factory=dict)
     """A Cluster's are what `clusters` selects by."""
     annotations: dict[str, str] = Field(default_factory=dict)
+    """For your own notes."""
 
 
 class _Document(Model):
@@ -54,6 +56,7 @@ class Pipeline(_Document):
 
 class EnvironmentSetSpec(Model):
     environments: list[Environment] = Field(min_length=1)
+    """In order."""
 
 
 class EnvironmentSet(_Document):
@@ -93,9 +96,11 @@ class Cluster(_Document):
 
 class Grant(Model):
     role: Role
+    """What it allows."""
     apps: list[str] = Field(default_factory=lambda: ["*"])
     """`*` matches any text."""
     environments: list[str] = Field(default_factory=lambda: ["*"])
+    """For `approve`, `operate` and `override`. `*` matches any text."""
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
@@ -114,6 +119,7 @@ class IdentitySpec(Model):
     speaks_for: list[str] = Field(default_factory=list)
     """Makes it a `towpath serve`: the identities in whose name it may ask. `*` matches any text."""
     groups: list[Name] = Field(default_factory=list)
+    """What `approval.by` and `trust` name."""
     roles: list[
         Annotated[
             Grant,
@@ -123,6 +129,7 @@ class IdentitySpec(Model):
             ),
         ]
     ] = Field(default_factory=list)
+    """What it may ask for. Anything else is refused."""
     refs: list[str] | None = None
     """The origin refs that its releases may claim. By default any."""
 

@@ -60,8 +60,11 @@ class NotificationSpec(Model):
     apps: list[str] = Field(default_factory=lambda: ["*"], min_length=1)
     """`*` matches any text."""
     environments: list[str] = Field(default_factory=lambda: ["*"], min_length=1)
+    """`*` matches any text."""
     webhook: Webhook | None = None
+    """Either this or `apprise`."""
     apprise: Apprise | None = None
+    """Chat, mail and the like."""
 
     @model_validator(mode="after")
     def _has_one_receiver(self) -> Self:

@@ -28,12 +28,15 @@ def count_of(amount: str, total: int) -> int:
 
 class TargetRule(Model):
     cluster: Name | None = None
+    """Either this or `clusters`."""
     clusters: dict[str, str] | None = None
     """Every cluster that has all of these labels."""
     namespace: str | None = None
     """May read `app`, `environment`, `cluster` and `labels.*`."""
     namespaces: list[str] = Field(default_factory=list)
+    """Several, in place of `namespace`."""
     values: Values = Field(default_factory=dict)
+    """Merged over the environment's."""
 
     @model_validator(mode="after")
     def _names_each_once(self) -> Self:
@@ -73,6 +76,7 @@ class StartRule(Model):
     refs: list[str] | None = None
     """Origin refs, like `main`, `release/*` or `tags/*`. By default every release, also one with no ref."""
     when: When = "always"
+    """`manual` waits for `towpath promote`."""
     after: After | None = None
     """Replaces the environment's `after` for these refs."""
     trust: list[Name] = Field(default_factory=list)
@@ -83,6 +87,7 @@ class ApprovalRule(Model):
     by: list[Name] = Field(default_factory=list)
     """Groups or identities. By default anyone with the `approve` role."""
     count: int = Field(default=1, ge=1)
+    """How many different people must approve."""
     allow_self: bool = False
     """Whoever made the release may approve it."""
 
@@ -93,7 +98,9 @@ class Window(Model):
     deny: str | None = None
     """A cron line for when a stretch begins in which none starts. It wins over `allow`."""
     duration: Duration
+    """How long it lasts, in elapsed time."""
     timezone: str = "UTC"
+    """Of the cron line, like `Europe/Berlin`."""
 
     @model_validator(mode="after")
     def _allows_or_denies(self) -> Self:
@@ -104,6 +111,7 @@ class Window(Model):
 
 class Dependency(Model):
     app: Name
+    """It must be current in the environment of the same name."""
     version: str = "*"
     """A SemVer range, like `>=2.3 <3`, for that app's current version in this environment."""
 
@@ -114,18 +122,25 @@ class RolloutPolicy(Model):
     pause: Duration = timedelta()
     """Between waves, while health is watched."""
     quorum: Amount = "all"
+    """How many targets must be healthy: `all`, a count or a percentage."""
     on_failure: Literal["halt", "rollback"] = "halt"
+    """`rollback` returns the targets that were touched to what they ran before."""
     on_newer: Literal["latest", "queue", "interrupt"] = "latest"
+    """While a rollout runs: `latest` starts the newest release afterwards, `queue` starts each in turn, and
+    `interrupt` ends the running one."""
     timeout: Duration = timedelta(minutes=10)
     """For each wave, and for the steps before and after."""
 
 
 class Environment(Model):
     name: Name
+    """Unique in the pipeline."""
     after: After | None = None
     """By default the environment above. `[]` makes it a root."""
     targets: list[TargetRule] = Field(min_length=1)
+    """Waves follow the order written."""
     values: Values = Field(default_factory=dict)
+    """Merged over the pipeline's."""
     start: Annotated[
         list[StartRule],
         BeforeValidator(
@@ -137,6 +152,7 @@ class Environment(Model):
     advisory: bool = False
     """Later environments wait for its result, but its failure does not stop them."""
     approval: ApprovalRule | None = None
+    """Who must approve what has been prepared."""
     require_annotations: list[str] = Field(default_factory=list)
     """Annotations that the release must have, such as a change ticket."""
     resolved_by: list[Name] | None = None
@@ -144,12 +160,17 @@ class Environment(Model):
     soak: Duration | None = None
     """How long the release must have been current and healthy in the environments before."""
     windows: list[Window] = Field(default_factory=list)
+    """When a rollout may start."""
     depends_on: list[Dependency] = Field(default_factory=list)
+    """Other apps that must be there first."""
     rollout: RolloutPolicy = Field(default_factory=RolloutPolicy)
+    """Waves, quorum and what follows a failure."""
     drift: DriftPolicy = "repair"
+    """What an agent does when others change a declared field."""
     before_rollout: list[Step] = Field(default_factory=list)
     """Once, on one target, before any other is touched."""
     steps: list[Step] = Field(default_factory=lambda: [Step(use=DEPLOY)], min_length=1)
+    """At every target, in order."""
     after_rollout: list[Step] = Field(default_factory=list)
     """Once, on the same target, when the quorum is healthy."""
 
@@ -158,18 +179,24 @@ class Override(Model):
     """What a pipeline may change in a shared environment."""
 
     values: Values = Field(default_factory=dict)
+    """Merged over the environment's."""
     before_rollout: list[Step] | None = None
+    """Replace the environment's."""
     steps: list[Step] | None = Field(default=None, min_length=1)
+    """Replace the environment's."""
     after_rollout: list[Step] | None = None
+    """Replace the environment's."""
 
 
 class PipelineSpec(Model):
     source: Source
+    """The app's files. Steps call it `default`."""
     sources: dict[Name, Source] = Field(default_factory=dict)
     """Further ones, by name."""
     values: Values = Field(default_factory=dict)
     """Helm values or template parameters. Environments and targets add theirs."""
     images: dict[str, ImageRule] = Field(default_factory=dict)
+    """By the name that `--image NAME=REF` gives."""
     subscriptions: list[Subscription] = Field(default_factory=list)
     """Images whose CDEvent `artifact.published` starts a release."""
     image_fields: list[FieldSelector] = Field(default_factory=list)
@@ -177,6 +204,7 @@ class PipelineSpec(Model):
     ignore_fields: list[FieldSelector] = Field(default_factory=list)
     """Fields that others own, whose changes are not drift."""
     environments: list[Environment] = Field(default_factory=list)
+    """In order. Either these or `environmentsFrom`."""
     environments_from: Name | None = None
     """An EnvironmentSet."""
     overrides: dict[Name, Override] = Field(default_factory=dict)

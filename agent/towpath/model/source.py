@@ -37,6 +37,7 @@ class Chart(Model):
     repo: RepositoryUrl | None = None
     """A chart repository (`https://…`) or an OCI registry (`oci://…`)."""
     name: str | None = None
+    """With `repo`."""
     version: str | None = None
     """A version or a range. The release locks what it first resolves to."""
     source: Name | None = None
@@ -53,6 +54,7 @@ class HelmOptions(Model):
     release_name: str | None = None
     """By default the app's name."""
     chart: Chart | None = None
+    """A chart that lives elsewhere."""
     program: Literal["helm", "helm3"] = "helm"
     """`helm3` for a chart that Helm 4 cannot render."""
     test: bool = False
@@ -61,9 +63,11 @@ class HelmOptions(Model):
 
 class Source(Model):
     repo: RepositoryUrl
+    """A Git URL, as the agents reach it."""
     branch: Revision | None = None
     """What a release without `--commit` takes. By default the repository's default branch."""
     path: str = "."
+    """A folder or a file in it. It may hold placeholders."""
     renderer: RendererName | None = None
     """Detected from the folder unless it is set."""
     values_files: list[
@@ -77,5 +81,6 @@ class Source(Model):
     ] = Field(default_factory=list)
     """Helm values or template parameters, read after the files found by convention."""
     helm: HelmOptions | None = None
+    """For a chart."""
     force_namespace: bool = False
     """Move objects that name another namespace into the target's."""

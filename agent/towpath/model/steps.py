@@ -16,6 +16,7 @@ class Step(Model):
     name: Name | None = None
     """Unique in its environment. By default the value of `use`."""
     params: Values = Field(default_factory=dict, alias="with")
+    """The step's params."""
     sources: list[Name] = Field(default_factory=lambda: [DEFAULT_SOURCE], min_length=1)
     """The first is what `deploy` renders, and what `${{ sources.default }}` means in this step."""
 
@@ -26,6 +27,7 @@ class Step(Model):
 
 class Param(Model):
     description: str = ""
+    """For the people who use the template."""
     default: Value = None
     """Used when a pipeline gives none. A param with neither `default` nor `value` is required."""
     value: Value = None
@@ -34,6 +36,7 @@ class Param(Model):
 
 class StepTemplateSpec(Model):
     params: dict[str, Param] = Field(default_factory=dict)
+    """By name. The object reads them as `${{ params.NAME }}`."""
     object: Values
     """The Kubernetes object to create."""
     lifetime: Literal["run", "kept"] = "run"
@@ -54,8 +57,11 @@ class HealthRuleSpec(Model):
     kind: str
     """`*` matches any kind."""
     healthy: str
+    """Until one of the three holds, the object is progressing."""
     failed: str | None = None
+    """Ends a rollout at once."""
     paused: str | None = None
+    """Neither healthy nor failed."""
     message: str | None = None
     """Gives the text to show."""
 

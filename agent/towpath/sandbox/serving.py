@@ -10,6 +10,7 @@ from towpath.model.credentials import TOKEN_PREFIX, token_hash
 from towpath.model.documents import Identity
 from towpath.model.errors import PermanentError
 from towpath.model.requests import ConfigureRequest
+from towpath.runtime.extras import require_extra
 from towpath.runtime.settings.loading import load_settings
 from towpath.sandbox.folder import Sandbox
 from towpath.sandbox.processes import Part, free_port, python_command
@@ -20,6 +21,7 @@ VISITOR = "visitor"
 
 async def start_serving(sandbox: Sandbox) -> tuple[str, str]:
     """Gives the page's address, and a new token for `visitor` that replaces any earlier one."""
+    require_extra("serve")
     admin, supervisor = load_settings(sandbox.settings_file, {}), sandbox.supervisor
     file = supervisor.home(SERVE) / "towpath.yaml"
     if not file.exists():

@@ -1,9 +1,11 @@
 """Runs the `git` program on a bare repository."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from towpath.model.errors import PermanentError
 from towpath.runtime.programs import find_program
 from towpath.runtime.subprocesses import run_program
 
@@ -21,6 +23,8 @@ _ALWAYS = (
     *("-c", "gc.autoDetach=false"),
     *("-c", "maintenance.autoDetach=false"),
 )
+# Older ones silently ignore the variables above, and those that carry logins.
+_OLDEST = (2, 32)
 # Failures are told apart by their English words.
 _UNTRANSLATED = {"LANGUAGE": "C", "LC_ALL": "C"}
 
@@ -40,3 +44,13 @@ async def run_git(
     if finished.code:
         raise GitFailed(finished.stderr)
     return os.fsdecode(finished.stdout)
+
+
+async def require_recent_git(timeout: float) -> None:
+    said = (await run_program([find_program("git"), "version"], timeout=timeout)).stdout.decode(
+        errors="replace"
+    )
+    if tuple(map(int, re.findall(r"[0-9]+", said)[:2])) < _OLDEST:
+        raise PermanentError(
+            f"Towpath needs Git {_OLDEST[0]}.{_OLDEST[1]} or newer, and found {said.strip()}"
+        )

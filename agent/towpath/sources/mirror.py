@@ -16,7 +16,13 @@ from towpath.runtime.locks import locked
 from towpath.runtime.settings.git import GitSettings
 from towpath.sources.access import explain_failure, variables_for
 from towpath.sources.disk import in_use, trim
-from towpath.sources.git_commands import WITHOUT_USER_CONFIGURATION, GitFailed, Variables, run_git
+from towpath.sources.git_commands import (
+    WITHOUT_USER_CONFIGURATION,
+    GitFailed,
+    Variables,
+    require_recent_git,
+    run_git,
+)
 from towpath.sources.urls import first_match, split_server
 
 T = TypeVar("T")
@@ -136,6 +142,7 @@ class Mirror:
         unfinished = self._folder / "new.git"
         shutil.rmtree(unfinished, ignore_errors=True)
         timeout = self._settings.timeout.total_seconds()
+        await require_recent_git(timeout)
         await run_git(unfinished, "init", "--quiet", "--bare", "--template=", timeout=timeout)
         unfinished.rename(self._repository)
 

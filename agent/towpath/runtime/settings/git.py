@@ -11,6 +11,7 @@ class Login(Model):
     url: str
     """Where it is used, like `https://git.example.com/acme/*`. The first entry that matches counts."""
     username: str = "git"
+    """Goes with `passwordFile`."""
     password_file: SettingsPath | None = None
     """A password or token. It is read at each use, so it can be rotated."""
     ca_file: SettingsPath | None = None
@@ -19,6 +20,7 @@ class Login(Model):
 
 class GitLogin(Login):
     ssh_key_file: SettingsPath | None = None
+    """An unencrypted private key."""
     known_hosts_file: SettingsPath | None = None
     """By default the user's and the system's. An unknown or changed host key is always refused."""
 
@@ -49,9 +51,11 @@ class GitSettings(Model):
     ] = Field(default_factory=lambda: [AllowedRepository(url="*")])
     """What the agent may fetch, submodules and remote bases included. The first entry that matches counts."""
     branches: list[str] = Field(default_factory=lambda: ["*", "tags/*"])
-    """Every commit must lie on one of these. Only a pattern that starts with `tags/` matches tags."""
+    """Every commit, pinned or not, must lie on one of these. Only a pattern that starts with `tags/` matches
+    tags."""
     signed_by: Signers | None = None
-    """Refuse commits that none of these keys signed."""
+    """The commit of each source and remote base must be signed by one of these keys. It needs `ssh-keygen` or
+    `gpg`."""
     logins: list[GitLogin] = Field(default_factory=list)
     """Where none matches, the user's own Git and SSH configuration applies."""
     submodules: bool = True

@@ -33,11 +33,13 @@ class TlsSettings(Model):
 
 class SaslSettings(Model):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    """Without it there is no login."""
     username: str | None = None
-    """With `tokenUrl`, the client id."""
+    """With a password. With `tokenUrl`, the client id."""
     password: SecretStr | None = None
     """With `tokenUrl`, the client secret. Meant for TOWPATH_BUS_SASL_PASSWORD."""
     password_file: SettingsPath | None = None
+    """Holds the password."""
     token_file: SettingsPath | None = None
     """OAUTHBEARER: a token that something else keeps fresh, such as a service account's."""
     token_url: Annotated[str, *text_like(_TOKEN_URL, "an https:// address")] | None = None

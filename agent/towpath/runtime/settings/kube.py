@@ -19,7 +19,8 @@ class KubeSettings(Model):
     """The cluster-scoped kinds that may be applied, as `Kind` or `Kind.group`. `*` matches any text.
     By default all of them, or none if `namespaces` is set."""
     service_accounts: dict[str, ServiceAccount] = Field(default_factory=dict)
-    """Whom to impersonate, by the target's namespace. `*` matches any text, and the first match wins."""
+    """Whom to impersonate, by the target's namespace: `{"team-a-*": deployer, "*": towpath/guest}`. The first
+    match wins, and with none the agent acts as itself."""
     create_namespaces: bool = True
     """Create a target's namespace if it is missing."""
     home_namespace: Name | None = None

@@ -17,9 +17,10 @@ def _check_origin(text: str) -> str:
 
 class NotificationSettings(Model):
     origins: list[Annotated[str, AfterValidator(_check_origin)]] = Field(default_factory=list)
-    """Where a Notification's webhook may point, like `https://*.example.com`. By default nowhere."""
+    """Where webhooks may point: scheme, host and any unusual port, like `https://*.example.com`. Redirects
+    are not followed. By default nowhere."""
     secrets: dict[Name, SettingsPath] = Field(default_factory=dict)
-    """The files that a Notification may name. They are read for each message."""
+    """The files that a Notification may name. They are read for each message, so they can be rotated."""
     ca_file: SettingsPath | None = None
     """Authorities to trust for webhooks besides the system's, in PEM."""
     silent_after: Duration = timedelta(minutes=1)

@@ -33,18 +33,22 @@ def _check_timeout(timeout: timedelta) -> timedelta:
 
 class BusSettings(Model):
     url: Annotated[str, AfterValidator(_check_bus_url)]
-    """kafka://HOST:PORT[,HOST:PORT…] or sqlite:PATH."""
+    """`kafka://HOST:PORT[,HOST:PORT…]` or `sqlite:PATH`."""
     prefix: Annotated[str, *text_like(r"[-._A-Za-z0-9]{0,100}", "a valid start of a topic name")] = "towpath."
     """The start of every topic, group and transactional id."""
     partitions: int = Field(default=8, ge=1, le=1024)
     """Of the topics that coordinators share. It counts only when they are created."""
     replicas: int | None = Field(default=None, ge=1)
-    """Of the topics that Towpath creates. By default 3, or as many as there are brokers."""
+    """Of the topics that Towpath creates. By default 3, or as many as there are brokers. From 3 on they get
+    `min.insync.replicas=2`."""
     create_topics: bool = True
+    """Whether the coordinator creates missing topics."""
     timeout: Annotated[Duration, AfterValidator(_check_timeout)] = timedelta(seconds=10)
-    """How long to wait for a broker."""
+    """For one operation, retries included. A coordinator's commit gets twice as long."""
     tls: TlsSettings = Field(default_factory=TlsSettings)
+    """For Kafka's connections."""
     sasl: SaslSettings = Field(default_factory=SaslSettings)
+    """The login to Kafka."""
 
 
 NO_BUS = BusSettings.model_construct(url="")
@@ -59,6 +63,7 @@ class CoordinatorSettings(Model):
 
 class LogSettings(Model):
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
     format: Literal["auto", "json", "text"] = "auto"
     """`auto` is text on a terminal and JSON elsewhere."""
 
@@ -67,6 +72,7 @@ class Settings(Model):
     installation: Name = "towpath"
     """Named in every signed event."""
     server: ServerSettings = Field(default_factory=ServerSettings)
+    """For commands that go through `towpath serve`."""
     bus: BusSettings = Field(default=NO_BUS, validate_default=True)
     """Required, but for commands that go through `server.url`."""
     key: SettingsPath | None = None
@@ -74,10 +80,15 @@ class Settings(Model):
     coordinator_keys: list[PublicKey] = Field(default_factory=list)
     """Whose orders, answers and journal to believe."""
     log: LogSettings = Field(default_factory=LogSettings)
+    """What a service writes to stderr."""
     monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
+    """Probes and metrics."""
     coordinator: CoordinatorSettings = Field(default_factory=CoordinatorSettings)
+    """Read by `towpath coordinator`."""
     agent: AgentSettings = Field(default_factory=AgentSettings)
+    """Read by `towpath agent`."""
     serve: ServeSettings = Field(default_factory=ServeSettings)
+    """Read by `towpath serve`."""
 
     @field_validator("bus")
     @classmethod

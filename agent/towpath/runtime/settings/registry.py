@@ -46,25 +46,31 @@ class RequiredSignature(Model):
 
 class RegistrySettings(Model):
     url: Address | None = None
-    """The cluster's own registry, as `host[:port][/folder]`. Without it, images are only pinned."""
+    """The cluster's own registry, as `host[:port][/folder]`. Without it nothing is imported, and objects get
+    `NAME:TAG@DIGEST`."""
     pull_url: Address | None = None
     """The same place as the cluster's nodes reach it, if that differs. Objects name this one."""
     layout: Literal["nested", "flat"] = "nested"
-    """`nested` imports to `URL/<host>/<repository>`, and `flat` to `URL/<name>-<hash>`."""
+    """`nested` imports to `URL/<host>/<repository>`, and `flat` to `URL/<name>-<hash>`. With `url:
+    HOST/PROJECT`, `flat` gives OpenShift's two levels."""
     mirrors: dict[MirroredHost, Address] = Field(default_factory=dict)
-    """Where to read a host's images instead. `*` stands for every other host, read at `MIRROR/<host>/…`."""
+    """A host's images are read at `MIRROR/<repository>`. The key `*` covers other hosts, at
+    `MIRROR/<host>/<repository>`, but not the mirrors themselves or the own registry."""
     docker_config: SettingsPath | None = None
-    """A Docker `config.json`, or its folder, with logins or credential helpers. By default Docker's own."""
+    """A Docker `config.json`, its folder, or a mounted pull secret, read at every use. Credential helpers
+    must be on `PATH`. By default Docker's own."""
     ca_file: SettingsPath | None = None
-    """PEM certificates to trust besides the system's."""
+    """Authorities to trust besides the system's, in PEM. It works only on Linux."""
     insecure: list[Host] = Field(default_factory=list)
-    """Hosts that may be reached over plain HTTP, or with a certificate that does not verify."""
+    """Hosts that may be reached over plain HTTP, or with a certificate that does not verify. A copy from or
+    to one verifies neither end's certificate."""
     allowed: list[Area] | None = None
-    """The registries or folders that images may come from, like `ghcr.io/acme`. By default any."""
+    """The registries or folders that images may come from, like `ghcr.io/acme`, judged before mirrors. `*`
+    matches any text within the host or the path. By default any."""
     signatures: list[RequiredSignature] = Field(default_factory=list)
     """An image must satisfy every entry that covers it."""
     concurrency: int = Field(default=4, ge=1)
-    """How many images are copied at once, over all apps."""
+    """How many images are copied at once, over all apps. Apps that need the same image share one copy."""
     copy_timeout: Duration = timedelta(minutes=30)
     """For one attempt to copy one image."""
 

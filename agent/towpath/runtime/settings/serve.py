@@ -18,17 +18,20 @@ class ServeSettings(Model):
     port: int = Field(default=8080, ge=0, le=65535)
     """0 takes a free one."""
     certificate_file: SettingsPath | None = None
-    """To speak TLS: the certificate chain, in PEM. Without it, put a proxy with TLS in front."""
+    """To speak TLS: the certificate chain, in PEM, read at the start. Without it, put a proxy with TLS in
+    front."""
     key_file: SettingsPath | None = None
     """The certificate's unencrypted private key, unless it is in the same file."""
     issuer_ca_file: SettingsPath | None = None
-    """Authorities to trust for OIDC issuers besides the system's, in PEM."""
+    """Authorities to trust for OIDC issuers besides the system's, in PEM. `HTTPS_PROXY` is honoured."""
     events_per_minute: int = Field(default=120, ge=1)
-    """For each identity."""
+    """For each identity at each server. They may all come at once."""
     reads_per_minute: int = Field(default=3000, ge=1)
-    """For each identity."""
+    """Likewise."""
     page: PageSettings = Field(default_factory=PageSettings)
+    """The web page."""
     notifications: NotificationSettings = Field(default_factory=NotificationSettings)
+    """What Notification documents may use."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -39,7 +42,7 @@ class ServeSettings(Model):
 
 class ServerSettings(Model):
     url: Annotated[str, AfterValidator(web_address)] | None = None
-    """Of `towpath serve`. Commands then go through it, and need no bus and no key."""
+    """Of `towpath serve`. Commands then go through it, even if `bus` is set, and need no key."""
     token: SecretStr | None = None
     """From `towpath token`, or an OIDC token. Meant for TOWPATH_SERVER_TOKEN."""
     token_file: SettingsPath | None = None

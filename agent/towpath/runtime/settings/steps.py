@@ -15,8 +15,9 @@ class StepSettings(Model):
     refused_networks: list[IPvAnyNetwork] = Field(
         default_factory=lambda: [ip_network(network) for network in _METADATA_NETWORKS]
     )
-    """Addresses that they may never call, under any name. By default link-local and cloud metadata ones."""
+    """Addresses that they may never call, under any name. The default has those where clouds serve
+    credentials, and setting it replaces them."""
     ca_file: SettingsPath | None = None
-    """Certificates to trust besides the system's."""
+    """Authorities to trust besides the system's, in PEM."""
     token_files: dict[str, SettingsPath] = Field(default_factory=dict)
     """Files with a bearer token, by the origin that gets it, like `https://thanos.example.com:9091`."""

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.notification import Apprise, Notice
+from towpath.runtime.extras import require_extra
 from towpath.runtime.settings.notifications import NotificationSettings
 from towpath.server.notifications.secrets import read_secret
 
@@ -53,10 +54,9 @@ async def tell_service(receiver: Apprise, notice: Notice, settings: Notification
 
 def _send(name: str, url: str, notice: Notice) -> None:
     """Apprise's own messages are not passed on: they may quote the URL."""
-    try:
-        import apprise
-    except ImportError:
-        raise InputError("this needs the extra `notify`: pip install '.[serve,notify]'") from None
+    require_extra("notify")
+    import apprise
+
     asset = apprise.AppriseAsset(
         app_id="Towpath",
         app_desc="Towpath",

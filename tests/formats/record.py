@@ -1,0 +1,177 @@
+"""Writes this version's samples, once, when it is released: `make test ARGS=tests/formats/record.py`."""
+
+import gzip
+import json
+from unittest import mock
+
+import pytest
+
+import towpath
+from tests.agent.harness import config_map
+from tests.audit.journals import Journal
+from tests.formats.samples import COORDINATOR, FOLDER, settings_for, use_for
+from tests.rules.commands import run
+from towpath.bus import topics
+from towpath.bus.connection import open_bus
+from towpath.bus.signing import Signer
+from towpath.client.audit.export_file import line_of
+from towpath.client.checkpoints import parts_of
+from towpath.client.following import follow
+from towpath.client.installation import find_installation
+from towpath.coordinator.process import provide_topics
+from towpath.model.export import ExportSealed, ImportBegun
+from towpath.model.notification import Bookmark, Notice, SenderClaim
+from towpath.model.requests import Answer, Reply, RevisionAdopted
+from towpath.model.state import CurrentVersions
+
+BEFORE_THE_CHECKPOINT = """
+images registry.example.com/acme/web:stable
+identity ann
+  groups: [managers]
+  roles: [read, {role: approve, apps: [shop]}]
+healthrule databases
+  {group: example.com, kind: Database, healthy: object.status.ready}
+steptemplate note
+  params: {text: {default: hello}}
+  object: {apiVersion: v1, kind: ConfigMap, data: {text: "${{ params.text }}"}}
+notification chat
+  apprise: {secret: chat}
+pipeline shop
+  values: {replicas: 2}
+  environments:
+    - name: dev
+      targets: [lab/shop]
+      start: [{refs: ["contrib/*"], trust: [managers]}, {when: always}]
+      afterRollout: [{use: note}]
+    - name: prod
+      targets: [us/shop, eu/shop]
+      approval: {by: [managers]}
+      soak: 1m
+      rollout: {waves: [1], onFailure: rollback, timeout: 2m}
+pipeline cart
+  environments: [{name: dev, targets: [lab/cart, ap/cart], rollout: {timeout: 1m}}]
+release shop 1 --origin-ref main --image registry.example.com/acme/web:1 --annotation ticket=7 --reason first
+as ann approve shop 1 --env prod
+wait 2m
+release shop 2
+as ann approve shop 2 --env prod
+wait 2m
+fault 3 crashes eu
+release shop 3
+as ann approve shop 3 --env prod
+wait 2m
+release shop 4
+as ann approve shop 4 --env prod
+cluster eu --suspended
+cluster eu
+as ann reject shop 4 --env prod
+as ann trust shop 0123456789012345678901234567890123456789
+release cart 1
+release cart 2
+release cart 3
+release cart 4
+"""
+AFTER_IT = """
+rollback cart --env dev --to 1 --reason regret
+rollback shop --env prod
+fault 5 hangs ap
+release cart 5
+agent ap stops
+wait 10m
+agent ap starts
+fault 6 hangs
+release cart 6
+cluster ap --suspended
+abort cart 6 --env dev
+cluster ap
+freeze cart --for 1h --reason audit
+release cart 7
+agent lab is-held
+unfreeze cart
+agent lab is-released
+pipeline cart
+  environments: [{name: dev, targets: [lab/cart]}]
+remove cart --env dev --cluster ap --forget
+promote cart 7 --env dev
+release cart 8
+promote cart 7 --env dev --prepare-only
+agent lab stops
+promote cart 7 --env dev
+freeze cart
+agent lab starts
+unfreeze cart
+"""
+_WRITTEN = ("name", "namespace", "labels", "annotations")
+OTHER_PAYLOADS = [
+    Reply(request="0" * 64, answer=Answer(accepted=True, message="shop 1 was accepted"), position=3),
+    RevisionAdopted(partition=0, revision=2),
+    CurrentVersions(app="shop", versions={"dev": "1"}),
+    ImportBegun(),
+    Notice(event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod"),
+    Bookmark(offsets={0: 12}, silent=["eu"]),
+    SenderClaim(term=1, holder="web-0"),
+]
+
+
+@pytest.fixture
+def folder():
+    (folder := FOLDER / towpath.__version__).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _write_new(file, content):
+    with file.open("xb") as new:
+        new.write(content)
+
+
+async def test_record_the_journal(folder, tmp_path):
+    journal, settings = Journal(), settings_for(tmp_path / "bus.db")
+    journal.signer = signer = Signer(COORDINATOR, "towpath", "towpath/coordinator")
+    with mock.patch("towpath.rules.archiving.RECENT_RELEASES", 1):
+        checkpointed = len(journal.play(BEFORE_THE_CHECKPOINT).messages)
+        journal.play(AFTER_IT)
+    payloads = [order for agent in journal.agents.values() for _, order in agent.topic if order]
+    journal.restore(len(journal.journal))
+    run(journal, "wait 1m")
+
+    async with open_bus(settings.bus) as bus:
+        await provide_topics(settings, bus)
+        async with bus.writer(0) as writer:
+            await writer.commit(journal.messages[:checkpointed], {})
+            async with follow(await find_installation(settings, bus)) as follower:
+                parts = list(parts_of(follower.ledgers[0], 0))
+            checkpoint = [signer.message(topics.CHECKPOINTS, "0", part, 0) for part in parts]
+            await writer.commit([*checkpoint, *journal.messages[checkpointed:]], {})
+    _write_new(folder / "bus.db.gz", gzip.compress((tmp_path / "bus.db").read_bytes()))
+
+    payloads += [event.data for event in (*(event for _, event in journal.requests), *journal.statuses)]
+    payloads += [*OTHER_PAYLOADS, journal.agents["lab"].heartbeat(), ExportSealed(heads=journal.heads)]
+    messages = [*journal.messages, *checkpoint]
+    messages += [signer.message("samples", "sample", payload) for payload in payloads]
+    fullest = {json.loads(one.value)["type"]: one for one in sorted(messages, key=lambda one: len(one.value))}
+    _write_new(folder / "events.jsonl", b"".join(line_of(one) for _, one in sorted(fullest.items())))
+    _write_new(folder / "export.jsonl.gz", gzip.compress(journal.export(tmp_path / "export").read_bytes()))
+    current = {
+        app: {name: one.current.version for name, one in state.environments.items()}
+        for app, state in journal.ledger.apps.items()
+    }
+    _write_new(folder / "current.json", json.dumps(current).encode() + b"\n")
+
+
+async def test_record_a_target(folder, harness):
+    use_for(harness, folder)
+    harness.start()
+    harness.repo.commit({"settings.yaml": config_map(colour="blue")})
+    await harness.promote(version="1")
+    harness.repo.commit({"settings.yaml": config_map(colour="green"), "new.yaml": config_map("new")})
+    assert (await harness.promote(version="2")).report.phase == "succeeded"
+
+    objects = [
+        one
+        for kind in ("secrets", "configmaps")
+        for one in harness.cluster.list(kind, harness.namespace)
+        if one["metadata"]["name"] != "kube-root-ca.crt"
+    ]
+    for one in objects:
+        one["metadata"] = {key: value for key, value in one["metadata"].items() if key in _WRITTEN}
+    _write_new(folder / "target.json", json.dumps(objects, indent=1).encode() + b"\n")
