@@ -4,14 +4,14 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.admin import document
 from benchmarks.clusters.workloads import Workload
 from benchmarks.clusters.yard import Place, Yard, are_observed
 from benchmarks.measuring import Contender, timed
 from towpath.kube.client import APPLY
-from towpath.model.requests import ReleaseRequest
+from towpath.model.requests import ImageRequest, ReleaseRequest
 
 Environments = Mapping[str, Sequence[str]]
 """The clusters of each, in order."""
@@ -47,6 +47,26 @@ async def towpath(releases: Releases, name: str, environments: Environments = ON
         request = ReleaseRequest(app=name, version=yard.admin.next_version(), commit=commit)
         seconds = await yard.admin.time_releases([request], len(places))
         await _check(yard, places, workload)
+        return seconds
+
+    return deploy
+
+
+async def towpath_with_image_flag(releases: Releases, name: str) -> Contender:
+    """The request names the new image, so the commit is always the same."""
+    yard, places = releases.yard, await _places(releases.yard, name, ONE_TARGET)
+    repository = await yard.new_repository()
+    await yard.admin.add([pipeline(name, repository.url, ".", places)])
+    in_git = Workload(name, releases.objects, releases.base_image, await yard.build("front"), "0")
+    commit = await repository.commit(in_git.kustomize_files())
+
+    async def deploy(_: int) -> float:
+        image, version = await yard.build("front"), yard.admin.next_version()
+        request = ReleaseRequest(
+            app=name, version=version, commit=commit, images=[ImageRequest(reference=image)]
+        )
+        seconds = await yard.admin.time_releases([request], len(places))
+        await _check(yard, places, replace(in_git, image=image))
         return seconds
 
     return deploy

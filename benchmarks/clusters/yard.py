@@ -52,9 +52,9 @@ class Yard:
         """By default the build's."""
         return self.sandbox.variables[f"SANDBOX_REGISTRY_{cluster.upper()}".rstrip("_")]
 
-    async def build(self) -> str:
+    async def build(self, repository: str = "app") -> str:
         """An image that no cluster has seen."""
-        image = f"{self.registry()}/app:{next(_numbers)}"
+        image = f"{self.registry()}/{repository}:{next(_numbers)}"
         self.digests[image] = await push_image(image)
         return image
 

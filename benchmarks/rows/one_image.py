@@ -1,4 +1,4 @@
-"""The everyday release: a commit that changes one image of a large app."""
+"""The everyday release: one image of a large app changes, by a commit or by `--image`."""
 
 from benchmarks.bench import Bench
 from benchmarks.clusters import contenders
@@ -12,9 +12,12 @@ async def measure(bench: Bench) -> list[Result]:
         releases = contenders.Releases(yard, 200, await yard.build(), changes_all=False)
         racing = {
             "Towpath": await contenders.towpath(releases, "one"),
+            "with --image": await contenders.towpath_with_image_flag(releases, "one-flag"),
             "script": await contenders.script(releases, "one-script"),
             "Helm": await contenders.helm(releases, "one-helm"),
         }
-        ours, script, helm = await interleave(racing, bench.rounds(7), warm_ups=2)
+        *ours, script, helm = await interleave(racing, bench.rounds(7), warm_ups=2)
     work = "200 objects, one image changed"
-    return [Result.as_fast(3, work, ours, script), Result.as_fast(10, work, ours, helm)]
+    return [
+        Result.as_fast(times, work, one, other) for one in ours for times, other in ((3, script), (10, helm))
+    ]

@@ -110,7 +110,9 @@ class _Tenure:
                 self._last_seen = now
                 await self._decide(records)
                 # A steady trickle costs the brokers a transaction for each record, unless it may gather.
-                if 0 < len(records) < _LARGE_BATCH and not self._prompt_commits.take():
+                # With few apps under way nothing would: their next records wait for what we commit.
+                is_trickle = 0 < len(records) < _LARGE_BATCH <= len(self._restless)
+                if is_trickle and not self._prompt_commits.take():
                     await asyncio.sleep(self._prompt_commits.seconds_per_turn)
 
     async def _load(self) -> None:
