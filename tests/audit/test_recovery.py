@@ -88,6 +88,21 @@ def test_after_a_stale_export_targets_diverge_and_only_a_person_moves_them(lost,
     assert set(held(journal.play("release shop 5")).values()) == {"5"}
 
 
+def test_a_lost_order_that_failed_before_it_changed_anything_is_not_followed_by_a_catch_up():
+    journal = restored(lost="agent us stops", afterwards="wait 1s")
+    [(address, record)] = journal.agents["us"].records.items()
+    lost = record.attempt.model_copy(update={"sequence": record.attempt.sequence + 9, "phase": "failed"})
+    journal.agents["us"].records[address] = record.model_copy(update={"attempt": lost})
+
+    journal.play("agent us starts\nwait 1h\nagent us starts\nwait 1h")
+
+    assert (journal.acts, states(journal)) == ([], {"eu": "healthy", "us": "diverged"})
+    assert (
+        prod(journal).targets[1].message == "it holds 2, but has had an order that the restored journal lacks"
+    )
+    assert states(journal.play("promote shop 2 --env prod"))["us"] == "healthy"
+
+
 def test_new_orders_outrank_all_that_were_lost():
     journal = restored(lost="".join(f"release shop {number}\n" for number in range(3, 9)))
     assert held(journal.play("rollback shop --env prod --to 1"))["us"] == "1"

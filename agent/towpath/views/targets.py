@@ -71,6 +71,8 @@ def view_target(
     if there.doubt == "diverged" and order.has_ended:
         expected = "nothing" if order.action == "remove" else there.version
         message = f"it holds {known.holds or 'nothing'}, and the restored journal ends with {expected}"
+        if known.holds == expected:
+            message = f"it holds {expected}, but has had an order that the restored journal lacks"
         problems = report.problems if report else []
         return known.model_copy(update={"state": "diverged", "message": message, "problems": problems})
     if (local := there.rolled_back_locally) and order.has_ended:

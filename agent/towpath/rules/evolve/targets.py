@@ -93,10 +93,13 @@ def _note_on_order(order: Order, fact: facts.TargetReported, at: datetime) -> No
 def doubt_after(there: TargetState, report: Report) -> Doubt | None:
     """For a report on the target's last order. A target stays diverged until an order takes effect."""
     holds = report.holds
-    if report.phase == "succeeded" or (holds and (holds.epoch, holds.sequence) == there.order.rank):
+    is_held = holds is not None and (holds.epoch, holds.sequence) == there.order.rank
+    # An order that took effect is void only because a later one, which the journal has lost, got there.
+    is_overtaken = is_held and report.phase == "void"
+    if report.phase == "succeeded" or (is_held and not is_overtaken):
         return None
     if there.doubt == "unconfirmed" and (holds or report.phase in ("failed", "void")):
-        return None if holds == there.holds else "diverged"
+        return None if holds == there.holds and not is_overtaken else "diverged"
     return there.doubt
 
 
