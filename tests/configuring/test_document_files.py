@@ -4,8 +4,12 @@ import pytest
 import yaml
 
 from tests.configuring.support import PIPELINE, cluster_document, pipeline, towpath
-from towpath.cli.document_files import BadDocuments, files_at, parse_documents, read_documents
+from towpath.cli.document_files import BadDocuments, files_at, parse_documents
 from towpath.model.errors import InputError
+
+
+def read_documents(paths):
+    return parse_documents(files_at(paths)).documents
 
 
 @pytest.fixture(autouse=True)

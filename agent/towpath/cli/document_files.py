@@ -84,12 +84,8 @@ class Reading:
         return sorted(findings, key=lambda finding: (finding.file or "", finding.line or 0))
 
 
-def read_documents(paths: Iterable[Path | str]) -> list[WrittenDocument]:
-    """From files, folders and `-`. Raises BadDocuments."""
-    return parse_documents(files_at(paths)).documents
-
-
 def files_at(paths: Iterable[Path | str]) -> list[DocumentFile]:
+    """From files, folders and `-`."""
     files: dict[object, DocumentFile] = {}
     for path in map(Path, dict.fromkeys(paths)):
         if str(path) == STANDARD_INPUT:
