@@ -39,7 +39,8 @@ def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic
         _kept(JOURNAL, partitions, _FOR_EVER),
         _kept(CHECKPOINTS, partitions, _WEEK),
         _kept(REPLIES, 1, _HOUR),
-        _compacted(HEARTBEATS),
+        # Every command that looks reads it whole.
+        _compacted(HEARTBEATS, segment_milliseconds=_HOUR // 6),
         _compacted(VERSIONS),
         _compacted(NOTIFICATIONS),
         *map(promotions_topic, clusters),
@@ -61,9 +62,9 @@ def _kept(name: str, partitions: int, milliseconds: int) -> Topic:
     return Topic(name, partitions, config)
 
 
-def _compacted(name: str) -> Topic:
+def _compacted(name: str, segment_milliseconds: int = _HOUR) -> Topic:
     # Kafka never compacts the newest segment, so segments are closed early.
-    return Topic(name, 1, {"cleanup.policy": "compact", "segment.ms": str(_HOUR)})
+    return Topic(name, 1, {"cleanup.policy": "compact", "segment.ms": str(segment_milliseconds)})
 
 
 async def ensure_topics(bus: Bus, wanted: list[Topic], *, create: bool) -> None:

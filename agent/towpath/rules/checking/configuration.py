@@ -14,10 +14,11 @@ from towpath.model.documents import (
 from towpath.rules.checking.context import Context, Mistakes, Place
 from towpath.rules.checking.notifications import check_notification
 from towpath.rules.checking.pipelines import check_environment_set, check_pipeline
+from towpath.rules.checking.sizes import check_sizes
 from towpath.rules.checking.templates import check_health_rule, check_template
 from towpath.rules.configuration import Configuration
 
-_READ_BY_PIPELINES = ("EnvironmentSet/", "StepTemplate/", "Cluster/")
+_READ_BY_PIPELINES = ("EnvironmentSet/", "StepTemplate/", "Cluster/", "HealthRule/")
 
 
 def check_configuration(
@@ -36,11 +37,14 @@ def check_configuration(
     """
     context = Context(configuration, incomplete, changed, admins)
     affects_all = changed is None or any(title.startswith(_READ_BY_PIPELINES) for title in changed)
-    mistakes = [
+    affected = [
+        one for title, one in configuration.documents.items() if affects_all or title in (changed or ())
+    ]
+    mistakes = [mistake for document in affected for mistake in _check_document(context, document)] or [
         mistake
-        for title, document in configuration.documents.items()
-        if affects_all or title in (changed or ())
-        for mistake in _check_document(context, document)
+        for one in affected
+        if isinstance(one, Pipeline)
+        for mistake in check_sizes(configuration, one)
     ]
     return list(dict.fromkeys([*mistakes, *_check_keys(context)]))
 
