@@ -1,16 +1,21 @@
 import asyncio
+import base64
 import json
 import socket
 import sys
+from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 from aiohttp import web
 
 from tests.kube.harness import in_background
 from tests.kube.objects import config_map
 from tests.support.waiting import eventually
+from towpath.kube.credentials import Credentials
 from towpath.model.errors import InputError, TemporaryError
+from towpath.sandbox.certificates import write_server_identity
 
 
 def accept_only(proxy, token):
@@ -125,3 +130,27 @@ async def test_a_server_that_is_down_is_said_to_refuse_the_connection(proxy, sta
         shop = (await start_agent(proxy.kubeconfig)).app("shop")
         with pytest.raises(TemporaryError, match=f"{proxy.url}: connection refused$"):
             await shop.plan(config_map())
+
+
+async def test_renewing_a_login_leaves_no_key_file_on_disk_or_open(tmp_path, monkeypatch):
+    files = write_server_identity(tmp_path)
+    authority, certificate, key = (base64.b64encode(file.read_bytes()).decode() for file in astuple(files))
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority-data": authority}
+    config = {
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": {"client-certificate-data": certificate, "client-key-data": key}}],
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    credentials, descriptors = Credentials(tmp_path / "kubeconfig", None), psutil.Process().num_fds()
+
+    for _ in range(30):
+        login, _ = await credentials.current()
+        credentials.rejected(login)
+
+    assert (login.authority, login.key) == (files.authority.read_bytes(), files.key.read_bytes())
+    assert list(scratch.iterdir()) == []
+    assert psutil.Process().num_fds() < descriptors + 30

@@ -1,10 +1,10 @@
 """Where the API server is and who we are there, kept fresh."""
 
 import asyncio
-import atexit
 import base64
 import os
 import ssl
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException, kube_config, load_incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from kubernetes_asyncio.config.kube_config import FileOrData, KubeConfigLoader, KubeConfigMerger
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.validation import suggestion
@@ -79,20 +79,19 @@ class Credentials:
             if self._current is None or time.time() >= self._good_until:
                 try:
                     async with asyncio.timeout(_PLUGIN_SECONDS):
-                        self._current = await self._log_in()
+                        with tempfile.TemporaryDirectory(prefix="towpath-keys-") as key_folder:
+                            self._current = await self._log_in(key_folder)
                 except TimeoutError:
                     raise TemporaryError("the kubeconfig's credential plugin did not finish") from None
                 except (ConfigException, InputError, OSError, ValueError) as error:
                     raise TemporaryError(f"cannot load the cluster's credentials: {_cause(error)}") from None
-                finally:
-                    _remove_key_files()
             return self._current
 
     def rejected(self, login: Login) -> None:
         if self._current and self._current[0] is login:
             self._good_until = 0
 
-    async def _log_in(self) -> tuple[Login, ssl.SSLContext]:
+    async def _log_in(self, key_folder: str) -> tuple[Login, ssl.SSLContext]:
         loaded = Configuration()
         good_until = time.time() + _REREAD_SECONDS
         user: dict[str, Any] = {}
@@ -103,7 +102,7 @@ class Credentials:
             }
             load_incluster_config(loaded, try_refresh_token=False, **files)
         else:
-            loader, _, user = self._read()
+            loader, _, user = self._read(key_folder)
             await loader.load_and_set(loaded)
             if expiry := getattr(loader, "exec_plugin_expiry", None):
                 good_until = expiry.timestamp() - min(_REREAD_SECONDS, (expiry.timestamp() - time.time()) / 2)
@@ -124,7 +123,7 @@ class Credentials:
         self._good_until = good_until
         return login, tls
 
-    def _read(self) -> tuple[KubeConfigLoader, dict[str, Any], dict[str, Any]]:
+    def _read(self, key_folder: str | None = None) -> tuple[KubeConfigLoader, dict[str, Any], dict[str, Any]]:
         """The library's loader, the context and its user."""
         if not any(Path(file).expanduser().is_file() for file in self._files.split(os.pathsep)):
             raise InputError(f"{self._files}: no such kubeconfig")
@@ -134,7 +133,9 @@ class Credentials:
             known = [one["name"] for one in config.value.get("contexts") or ()]
             if wanted and wanted not in known:
                 raise InputError(f"{self._files}: there is no context {wanted}{suggestion(wanted, known)}")
-            loader = KubeConfigLoader(config, active_context=self._context, config_base_path=None)
+            loader = KubeConfigLoader(
+                config, active_context=self._context, config_base_path=None, temp_file_path=key_folder
+            )
             context = (loader.current_context or {})["context"]
             user = config["users"].get_with_name(context.get("user"), safe=True)
             return loader, context, (user.value.get("user") if user else None) or {}
@@ -144,10 +145,14 @@ class Credentials:
             raise InputError(f"{self._files}: not a kubeconfig") from None
 
 
-def _remove_key_files() -> None:
-    """The library copies a kubeconfig's keys to temporary files until exit, and so for ever after a kill."""
-    kube_config._cleanup_temp_files()
-    atexit.unregister(kube_config._cleanup_temp_files)
+def _write_key_file(self: FileOrData, content: str | bytes) -> str:
+    with tempfile.NamedTemporaryFile(dir=self._temp_file_path, delete=False) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return file.name
+
+
+# The library's own never closes these files, and shares them between logins until exit.
+FileOrData._create_temp_file_with_content = _write_key_file  # type: ignore[method-assign]
 
 
 def _cause(error: Exception) -> str:

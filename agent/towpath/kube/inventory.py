@@ -143,6 +143,8 @@ class Inventory:
         # However many releases fail, the last good one and the one to roll back to from there stay.
         wanted = renders[-self._site.settings.keep_renders :] + [r for r in renders if r.succeeded][-2:]
         self.state.renders = [render for render in renders if render in wanted]
+        for dropped in (render for render in renders if render not in wanted):
+            self._site.deliveries.forget((self._site.owner, dropped.seal))
         self.expect(items, promotion)
         await self.save()
         if len(self.state.renders) < len(renders):

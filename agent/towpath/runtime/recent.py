@@ -30,6 +30,10 @@ class Recent(Generic[T]):
             while self._room < 0:
                 self._drop(next(iter(self._entries)))
 
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._drop(key)
+
     def _drop(self, key: Hashable) -> None:
         if key in self._entries:
             self._room += self._entries.pop(key)[1]
