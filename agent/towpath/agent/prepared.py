@@ -44,10 +44,10 @@ class PreparedCache:
         self._unmeasured = math.inf
 
     def answer_to(self, order: Promotion) -> Prepared | None:
-        return self._read(order, f"{_order_key(order)}.*.json")
+        return self._read(order, _order_key(order))
 
     def render_of(self, order: Promotion, render: str) -> Prepared | None:
-        return self._read(order, f"*.{_render_key(order, render)}.json")
+        return self._read(order, _render_key(order, render))
 
     async def keep(self, order: Promotion, prepared: Prepared) -> None:
         try:
@@ -73,8 +73,9 @@ class PreparedCache:
             self._unmeasured = 0
             trim(self._folder, self._megabytes)
 
-    def _read(self, order: Promotion, pattern: str) -> Prepared | None:
-        for file in self._folder_of(order).glob(pattern):
+    def _read(self, order: Promotion, key: str) -> Prepared | None:
+        # Not by a pattern with the key, which would be compiled and cached for each order.
+        for file in (one for one in self._folder_of(order).glob("*.json") if key in one.name):
             with contextlib.suppress(OSError, ValueError):
                 prepared = Prepared.model_validate_json(file.read_bytes())
                 os.utime(file)
