@@ -55,11 +55,17 @@ def what_is_held(fleet):
     }
 
 
-def check_diverged_stay(fleet, in_export, in_truth):
-    planned = {(name, cluster) for name, plan in fleet.model.plans.items() for cluster in plan.clusters}
+def check_diverged_stay(fleet, plans, in_export, in_truth):
+    """`plans` are those of the export, since an import loses later configuration too."""
+    planned = {(name, cluster) for name, plan in plans.items() for cluster in plan.clusters}
     diverged = {place[0] for place in planned & in_export.keys() if in_export[place] != in_truth.get(place)}
-    moved = {act.order.environment for act in fleet.acts if act.order.release.app == APP}
-    promise(not diverged & moved, "recovery: nothing starts by itself where a target has diverged")
+    orders = [act.order for act in fleet.acts if act.order.release.app == APP]
+    moved = {(order.environment, order.target.cluster) for order in orders}
+    promise(moved <= planned, "recovery: a target that the export does not name is left alone")
+    promise(
+        diverged.isdisjoint(name for name, _ in moved),
+        "recovery: nothing starts by itself where a target has diverged",
+    )
 
 
 def check_replay(fleet):

@@ -94,7 +94,7 @@ class History:
     def _lose_the_bus(self):
         """An export goes stale and is imported. Nobody asks for anything then, but for one more release."""
         fleet, exported = self.fleet, len(self.fleet.journal)
-        in_export = what_is_held(fleet)
+        exported_plans, in_export = dict(self.model.plans), what_is_held(fleet)
         for move in self.random.choices(
             (people.release, people.roll_back, people.promote, people.approve), k=4
         ):
@@ -110,7 +110,7 @@ class History:
         promise(what_is_held(fleet) == in_truth, "recovery: an import changes no target")
         self.ask(f"release {APP} 99 --origin-ref main --annotation ticket=1")
         self.let_pass(20 * TICK, tick=10 * TICK)
-        check_diverged_stay(fleet, in_export, in_truth)
+        check_diverged_stay(fleet, exported_plans, in_export, in_truth)
 
     def do(self, command):
         fleet = self.fleet
