@@ -65,16 +65,16 @@ class World:
         """
         sighting = self.sightings.get(cluster)
         if sighting is None:
-            cause, remedy = "has never been heard from", "start it"
+            cause, remedy = "has never been heard from", "start the agent"
         elif not sighting.is_recent(self.now):
             cause, remedy = (
                 f"has been silent since {moment(sighting.heard)}",
-                "start it, or suspend the Cluster",
+                "start the agent, or suspend the Cluster",
             )
         elif abs(sighting.heard - sighting.sent) > CLOCK_TOLERANCE:
             cause, remedy = "has a clock that disagrees with the coordinator's", "set both clocks"
         elif sighting.heartbeat.trouble:
-            cause, remedy = f"cannot see its cluster: {sighting.heartbeat.trouble}", "see its log"
+            cause, remedy = f"cannot see its cluster: {sighting.heartbeat.trouble}", "see the agent's log"
         else:
             return None
         return Wait(gate="targets", cause=f"the agent of {cluster} {cause}", remedy=remedy)
