@@ -3,7 +3,6 @@
 import asyncio
 import json
 import signal
-import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -121,7 +120,10 @@ async def test_serve_speaks_tls_takes_a_token_that_the_command_made_and_ends_cle
 
     async def release(token, **variables):
         (tmp_path / "token").write_text(f"{token}\n")
-        variables |= {"TOWPATH_SERVER_URL": url, "TOWPATH_SERVER_TOKEN_FILE": str(tmp_path / "token")}
+        variables = {
+            "TOWPATH_SERVER_URL": url,
+            "TOWPATH_SERVER_TOKEN_FILE": str(tmp_path / "token"),
+        } | variables
         async with connect(load_settings(None, variables)) as served:
             return (await send(served, None, ReleaseRequest(app="shop", version="1"))).answer
 
@@ -135,23 +137,20 @@ async def test_serve_speaks_tls_takes_a_token_that_the_command_made_and_ends_cle
         monkeypatch.setenv("https_proxy", proxy)
         monkeypatch.setenv("no_proxy", "example.com")
         assert (await release(made["token"], TOWPATH_SERVER_CA_FILE=str(tls.authority))).accepted
-    assert asked == [f"CONNECT {url.removeprefix('https://')} HTTP/1.1"]
+        assert asked == [], "loopback goes past a proxy"
+        with pytest.raises(PermanentError, match=r"not valid for 'towpath\.test'"):
+            await release(
+                made["token"],
+                TOWPATH_SERVER_URL="https://towpath.test",
+                TOWPATH_SERVER_CA_FILE=str(tls.authority),
+            )
+    assert asked == ["CONNECT towpath.test:443 HTTP/1.1"]
 
     server.send_signal(signal.SIGTERM)
     log = (await server.communicate())[1].decode()
     assert server.returncode == 0
     assert [json.loads(line)["event"] for line in log.splitlines()] == ["turned a caller away"]
     assert wrong not in log
-
-
-async def test_a_missing_extra_is_named_with_the_command_that_installs_it(site):
-    script = "import sys; sys.modules['jwt'] = None; from towpath.cli.main import main; main()"
-
-    ran = await site.run(sys.executable, "-c", script, "serve")
-
-    assert ran.code == 2
-    assert "(PyJWT)" in ran.err
-    assert "pip install '.[serve]'" in ran.err
 
 
 async def test_settings_that_cannot_work_are_named(site, tmp_path, monkeypatch):

@@ -171,7 +171,12 @@ class Model:
             records = {
                 one: self._fleet.agents[one].records.get((APP, name, name, "target")) for one in run.clusters
             }
-            run.returnable = {cluster for cluster, record in records.items() if record and record.complete}
+            # What a cluster's admin has rolled back to is what a restore returns to, and no catch-up follows.
+            run.returnable = {
+                cluster
+                for cluster, record in records.items()
+                if record and record.complete and not self.is_reverted(cluster, name)
+            }
         return set()
 
     def _check_admission(self, run):
