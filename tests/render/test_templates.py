@@ -139,7 +139,36 @@ async def test_values_that_are_live_already_are_kept(checkout, cluster, live, na
     adopted = thing("ConfigMap", "hook", data={"token": "adopted"})
     cluster.apply(thing("Secret", "db", stringData=restored), adopted, namespace=namespace)
     rendered = await checkout.render(
-        {"app/db.yaml": DATABASE}, **live(generated={"db/PASSWORD": "made-before"})
+        {"app/db.yaml": DATABASE}, **live(generated={"db/shop/PASSWORD": "made-before"})
     )
-    assert rendered.generated == {"db/PASSWORD": "re:stored", "db/USER": "admin", "db/TOKEN": "adopted"}
+    assert rendered.generated == {
+        "db/shop/PASSWORD": "re:stored",
+        "db/shop/USER": "admin",
+        "db/shop/TOKEN": "adopted",
+    }
     assert by_name(rendered)["db"]["stringData"] == restored
+
+
+def with_a_password(name, called):
+    secret = thing("Secret", name, stringData={"password": "${PASSWORD}"})
+    return template([secret], [generated("PASSWORD")], metadata={"name": called})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"app/{name}/template.yaml": with_a_password(name, "store") for name in ("db", "cache")},
+        {"app/all.yaml": "\n---\n".join(with_a_password(name, name) for name in ("db", "cache"))},
+    ],
+    ids=["files of one name", "one file"],
+)
+async def test_each_template_has_its_own_generated_values(checkout, cluster, live, namespace, files):
+    async def passwords():
+        rendered = by_name(await checkout.render(files, source={"renderer": "template"}, **live()))
+        return {name: secret["stringData"]["password"] for name, secret in rendered.items()}
+
+    assert len(set((await passwords()).values())) == 2
+    adopted = {"db": "first", "cache": "second"}
+    secrets = (thing("Secret", name, stringData={"password": text}) for name, text in adopted.items())
+    cluster.apply(*secrets, namespace=namespace)
+    assert await passwords() == adopted

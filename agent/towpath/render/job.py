@@ -58,7 +58,7 @@ class Job:
         places = [
             (self.path_of(file.source or self.request.source), file) for file in self.source.values_files
         ]
-        return [((at if at.is_folder() else at.parent) / file.path).must_exist() for at, file in places]
+        return [(at.folder / file.path).must_exist() for at, file in places]
 
     def refuse_values_files(self, what: str) -> None:
         if self.source.values_files:

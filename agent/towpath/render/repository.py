@@ -52,6 +52,11 @@ class RepoPath:
     def parent(self) -> "RepoPath":
         return self if self.path == self.root else self / ".."
 
+    @property
+    def folder(self) -> "RepoPath":
+        """Itself, or the one that it lies in."""
+        return self if self.is_folder() else self.parent
+
     def resolved(self) -> "RepoPath":
         return self._resolved
 

@@ -89,7 +89,8 @@ async def _generated(
     job: Job, found: Found, template: Template, known: dict[str, str], expressions: dict[str, str]
 ) -> dict[str, str]:
     """A live Secret comes first: after a restore it holds the password that the data was written with."""
-    keys = {name: f"{found.file.path.stem}/{name}" for name in expressions}
+    file = found.file.path.relative_to(job.path.folder.path).with_suffix("")
+    keys = {name: f"{file}/{template.name}/{name}" for name in expressions}
     values: dict[str, str] = {}
     if keys and (live := job.request.live):
         namespace = job.request.namespace
@@ -100,9 +101,7 @@ async def _generated(
     for name, key in keys.items():
         seed = hmac.digest(job.request.seed, key.encode(), "sha256")
         try:
-            values[name] = job.generated.setdefault(
-                key, values.get(name) or generate(expressions[name], seed)
-            )
+            values[name] = job.generated[key] = values.get(name) or generate(expressions[name], seed)
         except InputError as error:
             raise InputError(f"{template.place}: parameter {name}: {error}") from None
     job.request.redactor.add(values)

@@ -20,8 +20,8 @@ def files_for(job: Job, template: RepoPath) -> list[RepoPath]:
     names = [stem]
     for scope in (environment, request.namespace, f"cluster-{cluster}", f"{environment}.{cluster}"):
         names += [scope, *(f"{name}{separator}{scope}" for name in (request.app, stem) for separator in "-.")]
-    top = job.path if job.path.is_folder() else job.path.parent
-    present = [{entry.name.lower(): entry for entry in folder.entries()} for folder in (top, template.parent)]
+    folders = (job.path.folder, template.parent)
+    present = [{entry.name.lower(): entry for entry in folder.entries()} for folder in folders]
     found = [
         folder[file]
         for name in names

@@ -45,6 +45,7 @@ class Parameter:
 @dataclass(frozen=True)
 class Template:
     place: str
+    name: str
     parameters: list[Parameter]
     labels: dict[str, str]
     objects: list[Any]
@@ -56,12 +57,14 @@ def parse_template(document: YamlDocument) -> Template:
         ("parameters", list, "list"),
         ("objects", list, "list"),
         ("labels", dict, "mapping"),
+        ("metadata", dict, "mapping"),
     ):
         if not isinstance(data.get(field) or shape(), shape):
             raise InputError(f"{place}: {field} should be a {words}")
     parameters = [_parameter(entry, place) for entry in data.get("parameters") or []]
     labels = {key: _text(value, f"{place}: label {key}") for key, value in (data.get("labels") or {}).items()}
-    return Template(place, parameters, labels, data.get("objects") or [])
+    name = str((data.get("metadata") or {}).get("name", ""))
+    return Template(place, name, parameters, labels, data.get("objects") or [])
 
 
 def process(template: Template, values: dict[str, str]) -> list[Any]:
