@@ -28,10 +28,26 @@ def soaking_since(state: AppState, environment: str, version: str, world: World)
     if current is None or current.version != version:
         return None
     held, needed = _holders(state, environment, current, world.configuration)
-    times = sorted(
-        one.healthy_since for one in held if one.healthy_since and not world.silence(one.target.cluster)
-    )
+    times = sorted(_healthy_since(held, world).values())
     return max(current.since, times[needed - 1]) if len(times) >= needed else None
+
+
+def not_soaking(state: AppState, environment: str, version: str, world: World) -> list[str]:
+    """Where it is current, the targets that lack it or are not known to be healthy."""
+    current = state.environment(environment).current
+    if current is None or current.version != version:
+        return []
+    healthy = _healthy_since(_holders(state, environment, current, world.configuration)[0], world)
+    defined = define(world.configuration, state.app, environment).targets
+    return [target.name for target in defined if target.name not in healthy]
+
+
+def _healthy_since(held: list[TargetState], world: World) -> dict[str, datetime]:
+    return {
+        one.target.name: one.healthy_since
+        for one in held
+        if one.healthy_since and not world.silence(one.target.cluster)
+    }
 
 
 def was_replaced(state: AppState, environment: str, version: str, configuration: Configuration) -> bool:

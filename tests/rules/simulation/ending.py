@@ -17,7 +17,7 @@ def check_settled(fleet, model):
         )
         passed_on = ("after", "soak") if waits_earlier else ("after",)
         is_explained = any(wait.needs_person or wait.gate in passed_on for wait in rollout.waits)
-        promise(is_explained, "every wait explains itself")
+        promise(is_explained or _names_a_lasting_fault(fleet, model, rollout), "every wait explains itself")
     for agent in fleet.agents.values():
         for order in filter(None, dict(agent.topic).values()):
             is_wanted = any(
@@ -30,6 +30,17 @@ def check_settled(fleet, model):
         is_contested = any((one.version, one.environment) == (version, name) for one in waiting)
         if not is_contested:
             check_all_hold(fleet, model, name, version, model.last_run[name].owed)
+
+
+def _names_a_lasting_fault(fleet, model, rollout):
+    """A release cannot soak on a cluster that joined later and refuses it for ever."""
+    refusing = [
+        f"{cluster}/{name}"
+        for name in model.earlier(rollout.environment)
+        for cluster in model.plans[name].clusters
+        if fleet.outside.faults.get((rollout.version, cluster)) == "invalid"
+    ]
+    return any(target in wait.cause for wait in rollout.waits if wait.gate == "soak" for target in refusing)
 
 
 def check_all_hold(fleet, model, name, version, among=None):

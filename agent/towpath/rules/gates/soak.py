@@ -5,7 +5,7 @@ from towpath.model.pipeline import Predecessors
 from towpath.model.rollout import Wait
 from towpath.model.wording import listing
 from towpath.rules.gates.entry import Entry
-from towpath.rules.soaking import soaking_since, was_replaced
+from towpath.rules.soaking import not_soaking, soaking_since, was_replaced
 
 
 def soak(entry: Entry) -> Wait | None:
@@ -24,15 +24,24 @@ def soak(entry: Entry) -> Wait | None:
     if lost := [names for names in short if all(_was_replaced(entry, one) for one in names)]:
         cause = f"it was replaced in {_named(lost)} before it had soaked for {long}"
         return Wait(gate="soak", cause=cause, remedy=entry.override_command, needs_person=True)
-    beginnings = [since for names in short if (since := _earliest_beginning(entry, names))]
-    is_under_way = len(beginnings) == len(short)
+    beginnings = [_earliest_beginning(entry, names) for names in short]
+    stalled = [name for names, since in zip(short, beginnings, strict=True) if not since for name in names]
     return Wait(
         gate="soak",
         cause=f"it has not been healthy in {_named(short)} for {long} yet"
-        + ("" if is_under_way else ", and is not known to be healthy now"),
+        + (f", and is not known to be healthy now{_where(entry, stalled)}" if stalled else ""),
         remedy=entry.override_command,
-        until=max(beginnings) + duration if is_under_way else None,
+        until=None if stalled else max(filter(None, beginnings)) + duration,
     )
+
+
+def _where(entry: Entry, environments: list[str]) -> str:
+    targets = [
+        target
+        for name in environments
+        for target in not_soaking(entry.state, name, entry.version, entry.world)
+    ]
+    return f" on {listing(targets)}" if targets else ""
 
 
 def _has_soaked(entry: Entry, environment: str, duration: timedelta) -> bool:
