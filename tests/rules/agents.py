@@ -34,6 +34,8 @@ class Act:
     pins: dict
     is_informed: bool = True
     """Its agent had read every order and withdrawal that was sent."""
+    skew: timedelta = timedelta()
+    """How far its agent's clock was off when it decided."""
 
 
 class Cluster:

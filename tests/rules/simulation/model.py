@@ -284,7 +284,7 @@ class Model:
             self._ran.add((order.release.version, run.plan.name, cluster))
         if act.what != "began":
             return
-        promise(self._fleet.agents[cluster].now < order.deadline + LAG, "nothing begins after its deadline")
+        promise(self._fleet.time + act.skew < order.deadline + LAG, "nothing begins after its deadline")
         if act.is_informed:
             promise(not run.has_ended, "nothing begins for a rollout that has ended")
             promise(cluster not in self.inactive, "nothing begins in a suspended or deleted cluster")

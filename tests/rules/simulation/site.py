@@ -53,7 +53,7 @@ class MemorySite(Site):
         return cluster.records.get(self._address) or (TargetRecord() if has_remains else None)
 
     async def remember(self, record):
-        read = self._process.read_up_to
+        read, skew = self._process.read_up_to, self._cluster.skew
         await self._process.ask_cluster()
         is_informed = read == len(self._cluster.topic)
         before, attempt = self._cluster.records.get(self._address), record.attempt
@@ -61,7 +61,7 @@ class MemorySite(Site):
         if attempt.phase == "applying" and not (
             before and before.attempt and rank(before.attempt) == rank(attempt)
         ):
-            self._cluster.witness(Act("began", self._order, self._pins, is_informed))
+            self._cluster.witness(Act("began", self._order, self._pins, is_informed, skew))
         await self._process.hear_reply()
 
     async def forget(self):
