@@ -4,7 +4,7 @@ import pytest
 
 from towpath.bus.keys import PrivateKey
 from towpath.model.errors import InputError
-from towpath.runtime.settings.loader import load_settings
+from towpath.runtime.settings.loader import load_client_settings, load_settings
 
 BUS = "bus: {url: 'kafka://broker.test:9092'}\n"
 KEYS = [PrivateKey().public for _ in range(2)]
@@ -124,3 +124,25 @@ def test_a_password_is_in_no_message_or_dump(load):
     )
     assert settings.bus.sasl.password.get_secret_value() == "MARKER"
     assert "MARKER" not in f"{error.value} {settings!r} {settings.to_json()}"
+
+
+def test_a_client_reads_what_a_service_does(tmp_path):
+    (file := tmp_path / "s.yaml").write_text("bus: {url: 'sqlite:bus.db'}\nkey: admin.key")
+    variables = {"TOWPATH_BUS_PREFIX": "other.", "TOWPATH_COORDINATOR_KEYS": ",".join(KEYS)}
+    client = load_client_settings(file, variables)
+    assert (client.bus.prefix, client.key, client.coordinator_keys) == (
+        "other.",
+        tmp_path / "admin.key",
+        KEYS,
+    )
+    assert client.to_json().items() < load_settings(file, variables).to_json().items()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("agnet: {}", "unknown field; did you mean agent"), ("log: {level: loud}", "log.level: should be")],
+)
+def test_a_client_finds_mistakes_in_the_rest_of_the_file(tmp_path, text, message):
+    (file := tmp_path / "s.yaml").write_text(BUS + text)
+    with pytest.raises(InputError, match=f"s.yaml:2: .*{message}"):
+        load_client_settings(file, {})

@@ -20,9 +20,9 @@ from towpath.client.login import log_in, log_in_with
 from towpath.install.invitations import new_token
 from towpath.model.errors import InputError, PermanentError
 from towpath.model.events import facts
+from towpath.runtime.settings.client import ServerSettings
 from towpath.runtime.settings.loader import load_settings
 from towpath.runtime.settings.logins import logins_file, read_logins
-from towpath.runtime.settings.serve import ServerSettings
 from towpath.runtime.tls import trusting
 from towpath.sandbox.clusters import write_server_identity
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from towpath.bus.interface import Bus
 from towpath.bus.keys import PrivateKey
 from towpath.model.errors import InputError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 
 @asynccontextmanager

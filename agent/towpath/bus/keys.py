@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
@@ -35,6 +34,9 @@ class PrivateKey:
 
     @classmethod
     def parse(cls, pem: bytes, place: str) -> "PrivateKey":
+        # It loads every other kind of key, and a command that only reads needs none.
+        from cryptography.hazmat.primitives import serialization
+
         try:
             key = serialization.load_pem_private_key(as_utf8(pem), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -45,6 +47,8 @@ class PrivateKey:
 
     @property
     def pem(self) -> bytes:
+        from cryptography.hazmat.primitives import serialization
+
         return self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -67,6 +68,8 @@ def build(command: str | None = None) -> typer.Typer:
 def main() -> None:
     # Imports make much that lives on and little that is cyclic, so collecting is futile. See `run_main`.
     gc.set_threshold(1_000_000)
+    # Looking for them reads the metadata of every installed package, and they would be shown our secrets.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         build(next(iter(sys.argv[1:]), None))(prog_name="towpath")
     except TowpathError as error:

@@ -18,8 +18,8 @@ from towpath.model.errors import TowpathError
 from towpath.model.events.requests import Answer, Reply, Request
 from towpath.model.text.wording import listing
 from towpath.runtime.lifetime import run_main
-from towpath.runtime.settings.loader import load_settings
-from towpath.runtime.settings.process import Settings
+from towpath.runtime.settings.client import ClientSettings
+from towpath.runtime.settings.loader import load_client_settings
 
 _WORST_LAST = (ExitCode.DONE, ExitCode.WAITING, ExitCode.FAILED)
 
@@ -86,11 +86,11 @@ def submit(
     waiting: Waiting | None = None,
     traceparent: str | None = None,
 ) -> None:
-    raise typer.Exit(run_main(_submit(load_settings(config), requests, output, waiting, traceparent)))
+    raise typer.Exit(run_main(_submit(load_client_settings(config), requests, output, waiting, traceparent)))
 
 
 async def _submit(
-    settings: Settings,
+    settings: ClientSettings,
     requests: Sequence[Request],
     output: Format,
     waiting: Waiting | None,

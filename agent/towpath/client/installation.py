@@ -11,7 +11,7 @@ from towpath.bus.interface import Bus, Partition, Record
 from towpath.bus.signatures import open_event
 from towpath.model.errors import InputError
 from towpath.model.events.envelope import Event, Payload
-from towpath.runtime.settings.process import Settings
+from towpath.runtime.settings.client import ClientSettings
 
 if TYPE_CHECKING:
     from towpath.client.server import Server
@@ -49,13 +49,13 @@ class ServedInstallation:
 Installation = BusInstallation | ServedInstallation
 
 
-async def find_installation(settings: Settings, bus: Bus) -> BusInstallation:
+async def find_installation(settings: ClientSettings, bus: Bus) -> BusInstallation:
     partitions = len(await bus.partitions(topics.REQUESTS))
     return BusInstallation(bus, settings.installation, frozenset(settings.coordinator_keys), partitions)
 
 
 @asynccontextmanager
-async def connect(settings: Settings) -> AsyncIterator[Installation]:
+async def connect(settings: ClientSettings) -> AsyncIterator[Installation]:
     if settings.server.url:
         # Importing aiohttp would slow the start of every command.
         from towpath.client.server import open_server

@@ -18,8 +18,8 @@ from towpath.client.server import Server, open_server
 from towpath.model.documents.credentials import SESSION_PREFIX, normal_url
 from towpath.model.errors import InputError, PermanentError, TowpathError
 from towpath.model.events import api
+from towpath.runtime.settings.client import ServerSettings
 from towpath.runtime.settings.logins import Login, ca_file_of, changing_logins, read_logins
-from towpath.runtime.settings.serve import ServerSettings
 
 
 class Attempt:

@@ -23,7 +23,7 @@ from towpath.model.events.requests import (
     RevisionAdopted,
 )
 from towpath.model.text.durations import moment
-from towpath.runtime.settings.process import Settings
+from towpath.runtime.settings.client import ClientSettings
 
 VALIDITY = timedelta(minutes=10)
 ANSWER_TIMEOUT = timedelta(seconds=30)
@@ -33,7 +33,7 @@ PATIENCE = timedelta(seconds=10)
 """For a withdrawal."""
 
 
-def signing_key(settings: Settings) -> PrivateKey | None:
+def signing_key(settings: ClientSettings) -> PrivateKey | None:
     """None where a server signs."""
     return None if settings.server.url else PrivateKey.load(settings.key)
 

@@ -31,13 +31,15 @@ from towpath.model.text.scalars import typed_unless_lossy
 
 KubeObject = dict[str, Any]
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+# pydantic asks each factory for its signature, which for a built-in type means tokenizing its docstring.
+_PLAIN_FACTORIES: dict[object, Callable[[], object]] = {list: list, dict: dict}
 
 
 class Mutable(BaseModel):
     """camelCase outside, snake_case inside. Unknown fields are ignored, so that versions can mix."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=cache(to_camel),
         validate_by_name=True,
         serialize_by_alias=True,
         coerce_numbers_to_str=True,
@@ -48,6 +50,7 @@ class Mutable(BaseModel):
     def model_rebuild(cls, **options: Any) -> bool | None:
         """Parts first. pydantic reuses a part that is built, and builds any other anew in each whole."""
         for field in cls.model_fields.values():
+            field.default_factory = _PLAIN_FACTORIES.get(field.default_factory, field.default_factory)
             for part in models_in(field.annotation):
                 if not part.__pydantic_complete__:
                     part.model_rebuild()
@@ -95,10 +98,10 @@ def text_like(pattern: str, expected: str) -> tuple[AfterValidator, WithJsonSche
 
 
 def _matcher(pattern: str, expected: str) -> Callable[[str], str]:
-    compiled = re.compile(pattern)
+    compiled = cache(lambda: re.compile(pattern))
 
     def check(text: str) -> str:
-        if not compiled.fullmatch(text):
+        if not compiled().fullmatch(text):
             raise ValueError(f"{text!r} is not {expected}")
         return text
 

@@ -19,7 +19,7 @@ from towpath.bus.kafka.wire.brokers import NEWEST, Brokers, open_brokers
 from towpath.bus.kafka.wire.producer import Publisher, take_partition
 from towpath.bus.kafka.wire.reader import open_reader
 from towpath.model.errors import TemporaryError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 
 @asynccontextmanager

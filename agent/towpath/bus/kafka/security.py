@@ -8,7 +8,7 @@ from aiokafka.abc import AbstractTokenProvider
 from towpath.model.errors import InputError, TowpathError
 from towpath.runtime.cache import Token, TokenCache
 from towpath.runtime.files import read_secret
-from towpath.runtime.settings.process import BusSettings, SaslSettings, TlsSettings
+from towpath.runtime.settings.bus import BusSettings, SaslSettings, TlsSettings
 
 TOKEN_MECHANISMS = ("OAUTHBEARER", "AWS_MSK_IAM")
 

@@ -11,7 +11,7 @@ from towpath.client.lookups import (
     known_app,
     require_environment,
 )
-from towpath.runtime.settings.loader import load_settings
+from towpath.runtime.settings.loader import load_client_settings
 
 
 @asynccontextmanager
@@ -19,7 +19,7 @@ async def looking_at(
     config: Path | None, app: str | None, environments: Collection[str] = ()
 ) -> AsyncIterator[tuple[Installation, Follower]]:
     async with (
-        connect(load_settings(config)) as installation,
+        connect(load_client_settings(config)) as installation,
         follow_with_members(installation, None if app is None else [app]) as follower,
     ):
         if app is not None:

@@ -6,7 +6,7 @@ pydantic-settings cannot read our variables, in which `_` stands both between se
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin
 
 from pydantic import BaseModel
 
@@ -16,13 +16,36 @@ from towpath.model.text.scalars import deferred_scalar
 from towpath.model.text.yaml import YamlDocument, read_yaml
 from towpath.runtime.files import read_file
 from towpath.runtime.settings.base import with_home
+from towpath.runtime.settings.client import ClientSettings
 from towpath.runtime.settings.logins import read_logins
-from towpath.runtime.settings.process import Settings
+
+if TYPE_CHECKING:
+    from towpath.runtime.settings.process import Settings
+
+S = TypeVar("S", bound=ClientSettings)
 
 DEFAULT_FILE = Path("towpath.yaml")
 
 
-def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) -> Settings:
+def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) -> "Settings":
+    return _validated(_whole_model(), *_find(file, variables))
+
+
+def load_client_settings(file: Path | None, variables: Mapping[str, str] = os.environ) -> ClientSettings:
+    """The services' sections are loaded only to check a file that has more than a client reads."""
+    document, folder, variables = _find(file, variables)
+    is_enough = document.data.keys() <= {field.alias for field in ClientSettings.model_fields.values()}
+    return _validated(ClientSettings if is_enough else _whole_model(), document, folder, variables)
+
+
+def _whole_model() -> "type[Settings]":
+    from towpath.runtime.settings.process import Settings
+
+    return Settings
+
+
+def _find(file: Path | None, variables: Mapping[str, str]) -> tuple[YamlDocument, Path, Mapping[str, str]]:
+    """What is written, the folder where its paths start, and the variables to lay over it."""
     if file is None and variables.get("TOWPATH_CONFIG"):
         file = Path(variables["TOWPATH_CONFIG"])
     if file is None and DEFAULT_FILE.exists():
@@ -35,10 +58,13 @@ def load_settings(file: Path | None, variables: Mapping[str, str] = os.environ) 
             )
         variables = {**variables, "TOWPATH_SERVER_URL": url}
     document = _read(file) if file else YamlDocument("the environment", 0, {})
-    folder = file.absolute().parent if file else Path.cwd()
-    set_by = _overlay(document.data, variables)
+    return document, file.absolute().parent if file else Path.cwd(), variables
+
+
+def _validated(model: type[S], document: YamlDocument, folder: Path, variables: Mapping[str, str]) -> S:
+    set_by = _overlay(model, document.data, variables)
     try:
-        settings = validate_strictly(Settings, document.data, context={"folder": folder})
+        settings = validate_strictly(model, document.data, context={"folder": folder})
     except Invalid as error:
         places = [
             next((name for path, name in set_by.items() if mistake.path[: len(path)] == path), None)
@@ -67,9 +93,11 @@ def _read(file: Path) -> YamlDocument:
     return documents[0] if documents else YamlDocument(str(file), 1, {})
 
 
-def _overlay(data: dict[str, Any], variables: Mapping[str, str]) -> dict[tuple[str, ...], str]:
+def _overlay(
+    model: type[BaseModel], data: dict[str, Any], variables: Mapping[str, str]
+) -> dict[tuple[str, ...], str]:
     set_by = {}
-    for name, path, kind in _variables(Settings, "TOWPATH", ()):
+    for name, path, kind in _variables(model, "TOWPATH", ()):
         if not (text := variables.get(name)):
             continue
         section = data

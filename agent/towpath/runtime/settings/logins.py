@@ -11,7 +11,7 @@ from towpath.model.base import Model, Mutable
 from towpath.model.documents.credentials import normal_url
 from towpath.model.errors import InputError
 from towpath.runtime.files import locked, read_file, write_private
-from towpath.runtime.settings.serve import ServerSettings
+from towpath.runtime.settings.client import ServerSettings
 
 
 class Login(Model):

@@ -1,15 +1,16 @@
-"""Both ends of the HTTP API: `serve` is the server's own section, and `server` is its clients'."""
+"""The section of `towpath serve`. Its clients read `server`."""
 
 import re
 from datetime import timedelta
 from ipaddress import IPv4Address
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_validator
+from pydantic import AfterValidator, Field, IPvAnyAddress, model_validator
 
 from towpath.model.base import Duration, Model, Name, text_like
 from towpath.model.documents.credentials import IssuerUrl, is_protected, normal_url, web_address
 from towpath.runtime.settings.base import SettingsPath
+from towpath.runtime.settings.client import ServerSettings as ServerSettings
 
 
 class PageSettings(Model):
@@ -102,26 +103,4 @@ class ServeSettings(Model):
             self.url and is_protected(self.url) and normal_url(self.url).count("/") == 2
         ):
             raise ValueError("signIn needs a url like https://towpath.example.com, with no path")
-        return self
-
-
-class ServerSettings(Model):
-    url: Annotated[str, AfterValidator(web_address)] | None = None
-    """Of `towpath serve`. Commands then go through it, even if `bus` is set, and need no key."""
-    token: SecretStr | None = None
-    """From `towpath token`, or an OIDC token. Meant for TOWPATH_SERVER_TOKEN. By default what
-    `towpath login` has kept for this `url`."""
-    token_file: SettingsPath | None = None
-    """Read for each call, so that something else may keep it fresh."""
-    ca_file: SettingsPath | None = None
-    """Authorities to trust besides the system's, in PEM."""
-    allow_http: bool = False
-    """Send the token to another host without TLS."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.token and self.token_file:
-            raise ValueError("needs either token or tokenFile, not both")
-        if self.url and not is_protected(self.url) and not self.allow_http:
-            raise ValueError("the token would travel in the clear; use https://, or set server.allowHttp")
         return self

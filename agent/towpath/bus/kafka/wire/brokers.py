@@ -20,7 +20,7 @@ from towpath.bus.kafka.wire.errors import UNKNOWN_TOPIC, Retriable, Unreachable,
 from towpath.bus.topics import GROUP
 from towpath.model.errors import TemporaryError
 from towpath.runtime.retry import backoff
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from towpath.bus.kafka.security import TOKEN_MECHANISMS, forget_token, security_options
 from towpath.bus.kafka.wire.errors import Unreachable
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 CLIENT_ID = "towpath"
 

@@ -39,8 +39,8 @@ def login(
     from towpath.model.documents.credentials import is_protected, normal_url, web_address
     from towpath.model.text.durations import moment
     from towpath.runtime.lifetime import run_main
+    from towpath.runtime.settings.client import ServerSettings
     from towpath.runtime.settings.logins import read_logins
-    from towpath.runtime.settings.serve import ServerSettings
 
     if not (url := url or os.environ.get("TOWPATH_SERVER_URL") or read_logins().current):
         raise InputError("name the server, as in `towpath login https://towpath.example.com`")
