@@ -24,7 +24,7 @@ from towpath.model.events.promotion import Promotion
 from towpath.model.events.request_catalog import REQUEST_EVENTS
 from towpath.model.events.requests import Reply, RequestTaken, RevisionAdopted
 from towpath.model.events.status import Heartbeat, Status
-from towpath.model.events.storage import CheckpointPart, ExportSealed, ImportBegun
+from towpath.model.events.storage import CheckpointPart, EntryPart, ExportSealed, ImportBegun
 from towpath.model.state.app import CurrentVersions
 from towpath.model.state.product import Bulletin
 from towpath.runtime.settings.process import BusSettings, Settings
@@ -58,7 +58,12 @@ CHANNELS = [
         [Heartbeat, FeedChecked],
         False,
     ),
-    Channel(topics.JOURNAL, "Every decision, in a hash chain per key: the app, or `_system`.", FACTS, True),
+    Channel(
+        topics.JOURNAL,
+        "Every decision, in a hash chain per key: the app, or `_system`.",
+        [*FACTS, EntryPart],
+        True,
+    ),
     Channel(
         topics.CHECKPOINTS,
         "Shortcuts into the journal. The key is the partition.",

@@ -1,3 +1,3 @@
 """Promotes one pinned release through many Kubernetes clusters."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

@@ -20,6 +20,8 @@ from towpath.runtime.settings.process import BusSettings, Settings
 from towpath.sandbox.processes import Part, python_command
 
 _STARTED_AT_ONCE = 50
+# A request is one record.
+_CONFIGURED_AT_ONCE = 2500
 
 
 class Fleet(Admin):
@@ -45,7 +47,9 @@ class Fleet(Admin):
             while self._supervisor.process(self._name):
                 await asyncio.sleep(0.01)
 
-    async def configure(self, apps: Collection[str], environments: Mapping[str, Sequence[str]]) -> None:
+    async def configure(
+        self, apps: Collection[str], environments: Mapping[str, Sequence[str]], *, approval: bool = False
+    ) -> None:
         """Each app goes through the environments in turn. They name their clusters, which get stand-ins."""
         documents = []
         for name in dict.fromkeys(itertools.chain(*environments.values())):
@@ -58,10 +62,12 @@ class Fleet(Admin):
         for app in apps:
             stages = [
                 {"name": name, "targets": [{"clusters": {name: "yes"}, "namespace": f"{app}-{name}"}]}
+                | ({"approval": {"allowSelf": True}} if approval else {})
                 for name in environments
             ]
             documents.append(document("Pipeline", {"name": app}, source=source, environments=stages))
-        await self.add(documents)
+        for first in range(0, len(documents), _CONFIGURED_AT_ONCE):
+            await self.add(documents[first : first + _CONFIGURED_AT_ONCE])
 
     @asynccontextmanager
     async def serving(self, route: BusSettings | None = None) -> AsyncIterator[None]:

@@ -38,7 +38,7 @@ from towpath.model.events.requests import (
     RevisionAdopted,
     SignOutRequest,
 )
-from towpath.model.events.storage import ExportSealed, ImportBegun
+from towpath.model.events.storage import EntryPart, ExportSealed, ImportBegun, pieces_of
 from towpath.model.state.app import CurrentVersions
 from towpath.model.state.product import Bulletin
 
@@ -189,6 +189,7 @@ OTHER_PAYLOADS = [
     CurrentVersions(app="shop", versions={"dev": "1"}),
     Bulletin(app="shop", mark=(1, 7), current={"dev": "1"}),
     ImportBegun(),
+    EntryPart(key=COORDINATOR.public, signature="", index=0, count=1, content=pieces_of(b"{}")[0]),
     JournalMoved(last_reports={"eu/shop": "2026-01-05T23:00:00Z"}),
     Notice(event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod"),
     Bookmark(offsets={0: 12}, silent=["eu"]),

@@ -7,6 +7,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Reader, Record
 from towpath.bus.signatures import Refusals
 from towpath.client.checkpoints import latest_states
+from towpath.client.entry_parts import journal_reader
 from towpath.client.follower import Follower as Follower
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.client.journal import PlacedEntry, next_in_chain
@@ -110,8 +111,8 @@ async def follow_bus(
         Partition(topics.JOURNAL, number): partition_state.offset
         for number, partition_state in partition_states.items()
     }
-    async with installation.bus.reader(
-        starts | dict.fromkeys(PRESENCE if with_presence else (), 0)
+    async with journal_reader(
+        installation, starts | dict.fromkeys(PRESENCE if with_presence else (), 0)
     ) as reader:
         follower = BusFollower(installation, partition_states, keys, reader, refusals)
         await follower.catch_up()

@@ -9,6 +9,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Record
 from towpath.bus.signatures import KEY_HEADER, Unacceptable
 from towpath.client.checkpoints import latest_states
+from towpath.client.entry_parts import journal_reader
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
@@ -114,7 +115,7 @@ async def journal_records(
 ) -> AsyncGenerator[tuple[Record, BusInstallation]]:
     """Each with whom to believe about it: a former key counts as far as a checkpoint vouches for it."""
     vouched: dict[int, dict[str, int]] = {}
-    async with installation.bus.reader(starts) as reader:
+    async with journal_reader(installation, starts) as reader:
         async for record in reader.drain():
             if keys and record.key not in keys:
                 continue

@@ -17,6 +17,7 @@ from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer, Unaccep
 from towpath.client.audit.export_file import SEAL, Export, Trust
 from towpath.client.audit.verifier import Seal, Verifier
 from towpath.client.checkpoints import parts_of
+from towpath.client.entry_parts import journal_reader, stored_as
 from towpath.client.installation import BusInstallation, find_installation
 from towpath.client.presence import COORDINATOR, BusPresence
 from towpath.coordinator.transaction import Transaction
@@ -82,10 +83,10 @@ async def import_journal(
             await writer.commit(
                 [signer.message(_MARKERS.topic, "import", ImportBegun(), _MARKERS.number)], {}
             )
-            for batch in _batches(_entries(export, stored)):
+            for batch in _batches(stored_as(entry, signer) for entry in _entries(export, stored)):
                 await writer.commit(batch, {})
             if remainder:
-                for batch in _batches(await remainder(engine.partition_state.configuration)):
+                for batch in _batches([one] for one in await remainder(engine.partition_state.configuration)):
                     await writer.commit(batch, {})
             transaction = Transaction(signer, engine)
             for partition, end in (await _ends(bus, topics.JOURNAL)).items():
@@ -128,8 +129,8 @@ async def _is_unfinished(installation: BusInstallation) -> bool:
 async def _already_stored(installation: BusInstallation, export: Verifier) -> set[str]:
     """The signatures of the entries that an unfinished import of this export has written."""
     is_resumed, stored = await _is_unfinished(installation), set[str]()
-    async with installation.bus.reader(
-        dict.fromkeys(await installation.bus.partitions(topics.JOURNAL), 0)
+    async with journal_reader(
+        installation, dict.fromkeys(await installation.bus.partitions(topics.JOURNAL), 0)
     ) as reader:
         async for record in reader.drain():
             if not (is_resumed and export.has(record)):
@@ -160,12 +161,13 @@ def _entries(export: Export, stored: set[str]) -> Iterator[Message]:
             yield Message(topics.JOURNAL, record.key, record.value, record.headers)
 
 
-def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+def _batches(groups: Iterable[list[Message]]) -> Iterator[list[Message]]:
+    """No group is divided."""
     batch: list[Message] = []
     size = 0
-    for message in messages:
-        batch.append(message)
-        if (size := size + len(message.value or b"")) > _BATCH_BYTES:
+    for group in groups:
+        batch += group
+        if (size := size + sum(message.size for message in group)) > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

@@ -14,6 +14,7 @@ from towpath.bus.interface import Offsets, Partition, Reader, Record, Writer
 from towpath.bus.signatures import Unacceptable
 from towpath.client.bus_follower import replay
 from towpath.client.checkpoints import latest_states, parts_of
+from towpath.client.entry_parts import journal_reader
 from towpath.coordinator import metrics
 from towpath.coordinator.intake import CoordinatorContext, Intake
 from towpath.coordinator.key_rotation import orders_signed_anew
@@ -137,7 +138,7 @@ class _Ownership:
         self._engine.partition_state = partition_state = (await latest_states(installation, [self._number]))[
             self._number
         ]
-        async with installation.bus.reader({journal: partition_state.offset}) as reader:
+        async with journal_reader(installation, {journal: partition_state.offset}) as reader:
             async for record in reader.drain():
                 self._unsaved_entries += replay(installation, partition_state, record) is not None
             partition_state.offset = reader.positions[journal]

@@ -9,6 +9,7 @@ from structlog.typing import FilteringBoundLogger
 from towpath.bus import topics
 from towpath.bus.interface import Bus, Message, Offsets, Writer
 from towpath.bus.signatures import Signer
+from towpath.client.entry_parts import stored_as
 from towpath.coordinator import metrics
 from towpath.model.base import content_hash
 from towpath.model.events import facts
@@ -47,7 +48,8 @@ class Transaction:
                 revision=decided.revision,
                 traceparent=decided.traceparent,
             )
-            self.add(message := self._signer.seal(topics.JOURNAL, decided.key, event))
+            message = self._signer.seal(topics.JOURNAL, decided.key, event)
+            self._messages += stored_as(message, self._signer)
             chain.position, chain.head = chain.position + 1, content_hash(message.value or b"")
         for cluster, key, promotion in self._engine.dispatches:
             self._addressed.add(cluster)

@@ -63,7 +63,10 @@ class Journal(Fleet):
 
     def export(self, path):
         seal = self.signer.message(topics.JOURNAL, SEAL, ExportSealed(heads=self.heads))
-        path.write_bytes(header_line("towpath") + b"".join(map(line_of, [*self.messages, seal])))
+        path.write_bytes(
+            header_line("towpath", max((one.size for one in self.messages), default=0))
+            + b"".join(map(line_of, [*self.messages, seal]))
+        )
         return path
 
     def _sign(self, decided):

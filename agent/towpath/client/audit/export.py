@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
-from towpath.bus.interface import Partition
+from towpath.bus.interface import Message, Partition
 from towpath.bus.signatures import Signer
 from towpath.client.audit.export_file import SEAL, Trust, header_line, line_of, open_export
 from towpath.client.audit.verifier import Verification, Verifier
@@ -41,7 +41,7 @@ class _Copy:
             Partition(topics.JOURNAL, number): PartitionState() for number in range(installation.partitions)
         }
         self._read = dict.fromkeys(self._partition_states, 0)
-        spool.write(header_line(installation.name))
+        self._largest_entry = 0
 
     @property
     def heads(self) -> dict[str, Head]:
@@ -58,6 +58,8 @@ class _Copy:
                     partition_state = self._partition_states[record.partition]
                     if next_in_chain(believing, partition_state, record):
                         self._spool.write(line_of(record))
+                        entry = Message(topics.JOURNAL, record.key, record.value, record.headers)
+                        self._largest_entry = max(self._largest_entry, entry.size)
                         head = self._unmatched.get(record.key)
                         if head and head.hash == partition_state.chain(record.key).head:
                             del self._unmatched[record.key]
@@ -70,6 +72,7 @@ class _Copy:
         return self._spool.tell() > length
 
     def write(self, out: BinaryIO, signer: Signer) -> None:
+        out.write(header_line(self._installation.name, self._largest_entry))
         self._spool.seek(0)
         shutil.copyfileobj(self._spool, out)
         out.write(line_of(signer.message(topics.JOURNAL, SEAL, ExportSealed(heads=self.heads))))

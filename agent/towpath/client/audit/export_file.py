@@ -19,13 +19,14 @@ from towpath.model.base import Model
 from towpath.model.errors import InputError, PermanentError, check_format
 from towpath.model.events.envelope import Event
 from towpath.model.events.facts import Fact
-from towpath.model.events.storage import ExportSealed
+from towpath.model.events.storage import LARGEST_ENTRY, ExportSealed
 
-FORMAT = 1
+FORMAT = 2
+"""It differs from the first only in that an entry may be larger than a record."""
 _FORMAT_PREFIX = "towpath-journal/v"
 SEAL = "_seal"
 # Quoting a record's text at most doubles it.
-_LONGEST_LINE = 3 * MAX_RECORD_BYTES
+_LONGEST_LINE = 3 * LARGEST_ENTRY
 _MOST_TOLD = 5
 
 
@@ -52,8 +53,10 @@ class Trust:
     """None takes the file's own word, which every signature covers."""
 
 
-def header_line(installation: str) -> bytes:
-    header = Header(format=f"{_FORMAT_PREFIX}{FORMAT}", installation=installation)
+def header_line(installation: str, largest_entry: int = 0) -> bytes:
+    """It names the earliest format that will do, so that an earlier Towpath reads all that it can."""
+    number = FORMAT if largest_entry > MAX_RECORD_BYTES else 1
+    header = Header(format=f"{_FORMAT_PREFIX}{number}", installation=installation)
     return header.model_dump_json().encode() + b"\n"
 
 
@@ -69,7 +72,7 @@ class Export:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
         try:
-            header = Header.model_validate_json(self._next_line().removeprefix(BOM_UTF8))
+            header = Header.model_validate_json(file.readline(MAX_RECORD_BYTES).removeprefix(BOM_UTF8))
         except ValidationError:
             raise InputError(f"{path}: not a file that `towpath journal export` wrote") from None
         check_format(str(path), int(header.format.removeprefix(_FORMAT_PREFIX)), FORMAT)

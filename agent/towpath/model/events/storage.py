@@ -1,11 +1,30 @@
 """What checkpoints, exports and imports add to the journal's entries."""
 
+import base64
+import zlib
+from collections.abc import Iterable
 from typing import ClassVar
 
 from towpath.model.base import Model
 from towpath.model.events.envelope import Payload
 
 CHECKPOINT_FORMAT = 1
+PART_SIZE = 700_000
+LARGEST_ENTRY = 256_000_000
+
+
+def pieces_of(text: bytes) -> list[str]:
+    """Each fits into a record."""
+    content = base64.b64encode(zlib.compress(text, level=1)).decode()
+    return [content[start : start + PART_SIZE] for start in range(0, len(content), PART_SIZE)]
+
+
+def text_in(pieces: Iterable[str], most_bytes: int = 0) -> bytes:
+    """Raises ValueError if they are damaged. What is beyond `most_bytes` is cut off."""
+    try:
+        return zlib.decompressobj().decompress(base64.b64decode("".join(pieces)), most_bytes)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
 
 
 class Head(Model):
@@ -28,6 +47,20 @@ class ExportSealed(Payload):
 
     heads: dict[str, Head]
     """By app, or `_system`."""
+
+
+class EntryPart(Payload):
+    """A piece of an entry that is too large for one record. Join the pieces to get that entry's event."""
+
+    event_type: ClassVar[str] = "towpath.entry.part.v1"
+
+    key: str
+    signature: str
+    """With `key`, what the entry's own record would have had in its headers."""
+    index: int
+    count: int
+    content: str
+    """All of them in a row are the entry's signed text, compressed with zlib, in base64."""
 
 
 class CheckpointPart(Payload):

@@ -10,8 +10,7 @@ from towpath.model.text.wording import MOST_LINES, listing
 from towpath.rules.auth.access import Refusal
 from towpath.rules.config.configuration import Configuration
 
-# An entry holds all the documents that changed, and a promotion holds much of its pipeline.
-_LARGEST_CHANGE = 900_000
+# A promotion holds much of its pipeline.
 _LARGEST_DOCUMENT = 200_000
 
 
@@ -59,8 +58,6 @@ def check_sizes(changed: list[AnyDocument]) -> None:
     }
     if large := [title for title, size in sizes.items() if size > _LARGEST_DOCUMENT]:
         raise Refusal(f"{listing(large)} is larger than {_LARGEST_DOCUMENT // 1000} kB")
-    if sum(sizes.values()) > _LARGEST_CHANGE:
-        raise Refusal(f"the changed documents exceed {_LARGEST_CHANGE // 1000} kB; configure them in parts")
 
 
 def _is_kept(document: AnyDocument, request: ConfigureRequest) -> bool:

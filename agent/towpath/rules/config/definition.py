@@ -69,7 +69,14 @@ def _shared_customization(
 
 
 def targets_of(configuration: Configuration, app: str, environment: Environment) -> list[Target]:
-    """In the order written, which waves follow. Where rules overlap, later values are merged over earlier."""
+    """In the order written, which waves follow. Those of a configured environment are built only once."""
+    if configuration.environments(app).get(environment.name) is environment:
+        return list(targets_by_name(configuration, app, environment.name).values())
+    return list(_built(configuration, app, environment).values())
+
+
+def _built(configuration: Configuration, app: str, environment: Environment) -> dict[str, Target]:
+    """Where rules overlap, later values are merged over earlier."""
     targets: dict[str, Target] = {}
     for rule in environment.targets:
         for target in targets_by(rule, configuration, app, environment.name):
@@ -78,7 +85,7 @@ def targets_of(configuration: Configuration, app: str, environment: Environment)
                 customization = merge_customizations(earlier.customization, target.customization)
                 target = target.model_copy(update={"values": values, "customization": customization})
             targets[target.name] = target
-    return list(targets.values())
+    return targets
 
 
 def targets_by(
@@ -138,7 +145,7 @@ def with_neighbours(order: Promotion, configuration: Configuration) -> Promotion
 @derived
 def targets_by_name(configuration: Configuration, app: str, name: str) -> dict[str, Target]:
     """With those of suspended clusters."""
-    return {one.name: one for one in targets_of(configuration, app, configuration.environments(app)[name])}
+    return _built(configuration, app, configuration.environments(app)[name])
 
 
 @derived

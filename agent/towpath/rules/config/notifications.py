@@ -9,7 +9,7 @@ from towpath.model.documents.notification import Notice, NotificationSpec
 from towpath.model.text.patterns import fits_any
 from towpath.rules.config.checks.context import CheckContext, Mistakes, Place
 from towpath.rules.config.configuration import Configuration
-from towpath.rules.config.definition import targets_of
+from towpath.rules.config.definition import targets_by_cluster
 
 
 def asks_for(spec: NotificationSpec, notice: Notice, configuration: Configuration) -> bool:
@@ -20,10 +20,9 @@ def asks_for(spec: NotificationSpec, notice: Notice, configuration: Configuratio
         return False
     if notice.cluster and not ("*" in spec.apps and "*" in spec.environments):
         return any(
-            target.cluster == notice.cluster
+            notice.cluster in targets_by_cluster(configuration, app, name)
             for app in _matching(spec.apps, configuration.pipelines)
             for name in _matching(spec.environments, configuration.environments(app))
-            for target in targets_of(configuration, app, configuration.environments(app)[name])
         )
     app = next(iter(_matching(spec.apps, _also_asking(notice, configuration))), notice.app)
     filters = ((spec.apps, app), (spec.environments, notice.environment))

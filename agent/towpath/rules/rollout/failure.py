@@ -17,7 +17,7 @@ from towpath.rules.recalls.coverage import Coverage
 from towpath.rules.rollout.admission import at_once, opened
 from towpath.rules.world import World
 
-# The rest stays in the targets' own reports; an entry must fit in one record.
+# The rest stays in the targets' own reports.
 _MOST_TARGETS = 10
 _MOST_PROBLEMS = 10
 

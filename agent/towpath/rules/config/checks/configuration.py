@@ -1,6 +1,5 @@
 from collections.abc import Collection
 
-from towpath.model.base import Model
 from towpath.model.documents.kinds import (
     AnyDocument,
     Cluster,
@@ -17,22 +16,16 @@ from towpath.model.documents.validation import DocumentMistake
 from towpath.model.errors import InputError
 from towpath.model.state.scope import PARAMS_ROOT
 from towpath.model.text.interpolation import placeholders
-from towpath.model.text.wording import counted
 from towpath.rules.config.checks.context import CheckContext, Mistakes, Place
 from towpath.rules.config.checks.environments import Anything, unknown_names
 from towpath.rules.config.checks.pipelines import check_environment_set, check_pipeline
 from towpath.rules.config.checks.placeholders import fault_in
 from towpath.rules.config.checks.products import check_app_name, check_product
+from towpath.rules.config.checks.sizes import check_size
 from towpath.rules.config.configuration import Configuration
-from towpath.rules.config.definition import define
 from towpath.rules.config.notifications import check_notification
 
 _READ_BY_PIPELINES = ("EnvironmentSet/", "StepTemplate/", "Cluster/", "HealthRule/")
-_LARGEST_ROLLOUT = 900_000
-# An archived release also holds its request.
-_LARGEST_RELEASE = 800_000
-# What stands beside a target's name, at most: a render's hash, or all that a rollback returns it to.
-_RENDER, _RETURN = 70, 270
 
 
 def check_configuration(
@@ -54,12 +47,13 @@ def check_configuration(
     affected = [
         one for title, one in configuration.documents.items() if affects_all or title in (changed or ())
     ]
-    mistakes = [mistake for document in affected for mistake in _check_document(context, document)] or [
+    # First, because the other checks look at every target.
+    mistakes = [
         mistake
         for one in affected
-        if isinstance(one, Pipeline)
-        for mistake in _check_sizes(configuration, one)
-    ]
+        if isinstance(one, Pipeline | EnvironmentSet)
+        for mistake in check_size(configuration, one)
+    ] or [mistake for document in affected for mistake in _check_document(context, document)]
     return list(dict.fromkeys([*mistakes, *_check_keys(context)]))
 
 
@@ -94,37 +88,6 @@ def _check_keys(context: CheckContext) -> Mistakes:
                         .at(f"{noun}s", index)
                         .mistake(f"{owner} has this {noun} too; make one for each with `towpath {command}`")
                     )
-
-
-def _check_sizes(configuration: Configuration, pipeline: Pipeline) -> Mistakes:
-    """Only for a configuration with no other mistake."""
-    place, release, targets = Place.spec_of(pipeline), 0, 0
-    for name, environment in configuration.environments(pipeline.name).items():
-        definition = define(configuration, pipeline.name, name)
-        count, whole = len(definition.targets), _size(definition)
-        names = sum(len(target.name) for target in definition.targets)
-        if (rollout := whole + names + count * _RETURN) > _LARGEST_ROLLOUT:
-            yield place.mistake(
-                _excess(f"a rollout in {name}", count, rollout, _LARGEST_ROLLOUT, "environments")
-            )
-            return
-        renders = names + count * _RENDER
-        release += _size(definition.recipe) + renders + (whole + renders if environment.approval else 0)
-        targets += count
-    if release > _LARGEST_RELEASE:
-        yield place.mistake(_excess("a release", targets, release, _LARGEST_RELEASE, "pipelines"))
-
-
-def _size(model: Model) -> int:
-    return len(model.__pydantic_serializer__.to_json(model, exclude_none=True))
-
-
-def _excess(what: str, targets: int, size: int, limit: int, parts: str) -> str:
-    return (
-        f"{what} would take {size // 1000} kB in the journal, for {counted(targets, 'target')} with their "
-        f"labels and values, and may take {limit // 1000}; "
-        f"spread them over more {parts}, or move values to Git"
-    )
 
 
 def _check_template(template: StepTemplate) -> Mistakes:
