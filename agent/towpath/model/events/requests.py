@@ -13,7 +13,7 @@ from towpath.model.events.envelope import Payload
 from towpath.model.events.plans import PlanOrdered
 from towpath.model.state.actor import ActorName
 from towpath.model.state.discovery import Finding
-from towpath.model.state.release import ImageChoice, Origin
+from towpath.model.state.release_inputs import ImageChoice, Origin
 from towpath.model.text.image_reference import DIGEST_PATTERN, ImageReference
 
 SYSTEM = "_system"

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from towpath.model.base import Duration, Model, Name
 from towpath.model.events.envelope import Payload
-from towpath.model.state.release import Pins, Tags
+from towpath.model.state.release_inputs import Pins, Tags
 from towpath.model.text.wording import listing
 
 Phase = Literal["preparing", "prepared", "waiting", "applying", "succeeded", "failed", "void"]

@@ -7,10 +7,11 @@ from pydantic import Field
 from towpath.model.base import Model, Mutable, Name, Version
 from towpath.model.documents.source import Source
 from towpath.model.events.envelope import Traceparent
+from towpath.model.state.release_inputs import ImageChoice as ImageChoice
+from towpath.model.state.release_inputs import Origin as Origin
+from towpath.model.state.release_inputs import Pins as Pins
+from towpath.model.state.release_inputs import Tags as Tags
 from towpath.model.text.image_reference import ImageReference
-
-Pins = dict[str, str]
-"""What floating references resolved to, by the keys that the functions below make."""
 
 BY_REQUEST = "_request"
 DEFAULT_LINE = ""
@@ -38,34 +39,8 @@ class LockEntry(Model):
     """The cluster that resolved it, or `_request`."""
 
 
-class Origin(Model):
-    """What was built."""
-
-    ref: str | None = None
-    """In full, like `refs/heads/main`."""
-    commit: str | None = None
-    build_url: str | None = None
-
-
-class ImageChoice(Model):
-    """One `--image`."""
-
-    name: str
-    """What it replaces: a name from the pipeline's `images`, or a repository."""
-    reference: str
-    chosen_in: Version
-    """The release that made the choice. Later ones carry it over."""
-
-    @property
-    def as_flag(self) -> str:
-        is_named = self.name != ImageReference.parse(self.reference).repository
-        return f"{self.name}={self.reference}" if is_named else self.reference
-
-
-Tags = dict[str, list[str]]
-"""By field of an object, the tags or digests that the sources give it."""
 MOST_FIELDS = 50
-"""In one of those. A Job that is named anew in each release would make it grow without end."""
+"""In one `Tags`. A Job that is named anew in each release would make it grow without end."""
 
 
 class ChoiceState(Mutable):

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
-
-from semantic_version import NpmSpec, Version
+from typing import TYPE_CHECKING, Any
 
 from towpath.model.text.patterns import fits
 from towpath.rules.gates.depends_on import parse_range
+
+if TYPE_CHECKING:
+    from semantic_version import NpmSpec, Version
 
 # A bare number is a date, a build or a moving alias, and would outrank every version.
 _VERSION = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?(-[-.0-9A-Za-z]+)?(\+[-.0-9A-Za-z]+)?")
@@ -55,7 +56,7 @@ class Ordering:
 
 
 @lru_cache(maxsize=256)
-def version_range(text: str) -> NpmSpec:
+def version_range(text: str) -> "NpmSpec":
     """Raises ValueError."""
     try:
         return parse_range(re.sub(r"\bv(?=\d)", "", text))
@@ -73,7 +74,9 @@ def _last_wildcard(tag: str, pattern: str) -> str:
 
 
 @lru_cache(maxsize=20_000)
-def _version(text: str) -> Version | None:
+def _version(text: str) -> "Version | None":
+    from semantic_version import Version
+
     if not (found := _VERSION.fullmatch(text)):
         return None
     try:
@@ -82,7 +85,7 @@ def _version(text: str) -> Version | None:
         return None
 
 
-def _is_within(version: Version, wanted: str) -> bool:
+def _is_within(version: "Version", wanted: str) -> bool:
     """As for Helm, a range that names a pre-release takes those of any version in it."""
     spec, core = version_range(wanted), version.truncate()
     takes_any = re.search(r"\d-[0-9A-Za-z]", wanted) and f"{core}-" not in wanted

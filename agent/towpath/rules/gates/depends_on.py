@@ -2,11 +2,13 @@
 
 import re
 from functools import lru_cache
-
-from semantic_version import NpmSpec, Version
+from typing import TYPE_CHECKING
 
 from towpath.model.state.rollout import Wait
 from towpath.rules.gates.gate import Candidate, Gate, Terms
+
+if TYPE_CHECKING:
+    from semantic_version import NpmSpec
 
 
 def depends_on(candidate: Candidate) -> Wait | None:
@@ -32,14 +34,18 @@ def _terms(candidate: Candidate) -> Terms | None:
 GATE = Gate("dependsOn", depends_on, _terms)
 
 
-def parse_range(text: str) -> NpmSpec:
+def parse_range(text: str) -> "NpmSpec":
     """As npm reads it, and with commas or spaces after operators. Raises ValueError."""
+    from semantic_version import NpmSpec
+
     return NpmSpec(" ".join(re.sub(r"([<>=~^])\s+", r"\1", text.replace(",", " ")).split()))
 
 
 @lru_cache(maxsize=1024)
 def satisfies(version: str, wanted: str) -> bool:
     """`v2.3` counts as 2.3.0. A version that is not SemVer satisfies only `*`."""
+    from semantic_version import Version
+
     if wanted.strip() == "*":
         return True
     if not re.fullmatch(r"v?\d+(\.\d+){0,2}([-+].+)?", version):
