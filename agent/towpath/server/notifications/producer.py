@@ -11,6 +11,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
 from towpath.bus.signatures import KEY_HEADER
 from towpath.client.checkpoints import latest_states
+from towpath.client.entry_parts import journal_reader
 from towpath.client.journal import next_in_chain
 from towpath.client.presence import COORDINATOR
 from towpath.model.base import canonical_json, content_hash
@@ -193,7 +194,7 @@ class NoticeProducer:
         starts = {
             Partition(topics.JOURNAL, number): one.offset for number, one in self._partition_states.items()
         }
-        async with self._journal.installation.bus.reader(starts) as reader:
+        async with journal_reader(self._journal.installation, starts) as reader:
             # One bookmark for the whole backlog, as it also confirms what a predecessor left half written.
             await self._write(
                 [news async for record in reader.drain() for news in self._read(record)], reader
