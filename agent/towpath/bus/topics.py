@@ -1,14 +1,14 @@
 """The topics, and the least that each kind of process must be allowed on them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
 
 from towpath.bus.interface import MAX_RECORD_BYTES, Bus, Copies, Topic
 from towpath.bus.interface import partition_of as partition_of
 from towpath.model.errors import PermanentError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 REQUESTS = "requests"
 REPLIES = "replies"
@@ -17,10 +17,11 @@ HEARTBEATS = "heartbeats"
 JOURNAL = "journal"
 CHECKPOINTS = "checkpoints"
 VERSIONS = "versions"
+INDEX = "index"
 NOTIFICATIONS = "notifications"
 BOOKMARK_KEY, SENDER_KEY = "_bookmark", "_sender"
 """Its records that are no notices."""
-READ_BY_VIEWERS = (JOURNAL, CHECKPOINTS, HEARTBEATS, VERSIONS)
+READ_BY_VIEWERS = (JOURNAL, CHECKPOINTS, HEARTBEATS, VERSIONS, INDEX)
 READ_BY_CLIENTS = (REPLIES, *READ_BY_VIEWERS)
 WRITTEN_BY_AGENTS = (STATUS, HEARTBEATS)
 WRITTEN_BY_DISCOVERY = (REQUESTS, HEARTBEATS)
@@ -55,6 +56,16 @@ def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic
         _compacted(NOTIFICATIONS),
         *map(promotions_topic, clusters),
     ]
+
+
+def index_topic(partitions: int) -> Topic:
+    """Not among the required ones: without it, questions about the past take longer and nothing else."""
+    return replace(_compacted(INDEX), partitions=partitions)
+
+
+def all_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic]:
+    """What to ask a Kafka team for."""
+    return [*required_topics(partitions), index_topic(partitions), *map(promotions_topic, clusters)]
 
 
 async def partition_count(bus: Bus, default: int) -> int:
@@ -164,7 +175,7 @@ def rights_of(role: ProcessKind, settings: BusSettings, clusters: Sequence[str] 
             return [*on("Read", *map(promotions, clusters)), *on("Write", *WRITTEN_BY_AGENTS)]
         case ProcessKind.COORDINATOR:
             operations = ("Read", "Write", "DescribeConfigs", *["Create"] * settings.create_topics)
-            shared = [topic.name for topic in required_topics(settings.partitions)]
+            shared = [topic.name for topic in all_topics(settings.partitions)]
             return [
                 *(Right("topic", settings.prefix + name, operations) for name in shared),
                 Right("topic", settings.prefix + promotions(""), operations, "prefixed"),

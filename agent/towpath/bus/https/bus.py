@@ -33,7 +33,7 @@ from towpath.bus.interface import (
 from towpath.bus.keys import PrivateKey
 from towpath.model.errors import InputError, TemporaryError
 from towpath.runtime.retry import backoff
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 _FRESH_SECONDS = 60
 _MOST_FAILURES_ALONE = 5

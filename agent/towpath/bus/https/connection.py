@@ -21,7 +21,7 @@ from towpath.model.events.api import BUS, Trouble
 from towpath.model.text.wording import harmless
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.retry import backoff
-from towpath.runtime.settings.process import BusSettings, TlsSettings
+from towpath.runtime.settings.bus import BusSettings, TlsSettings
 from towpath.runtime.tls import trusting
 
 A = TypeVar("A", bound=Model)

@@ -59,12 +59,12 @@ def topics(
 
 
 async def _survey(settings: BusSettings, clusters: Sequence[str], create: bool, output: Format) -> None:
-    wanted = layout.required_topics(settings.partitions, clusters)
+    wanted = layout.all_topics(settings.partitions, clusters)
     try:
         if settings.is_relayed:
             raise InputError("a server does not show the topics: pass the coordinator's settings as --config")
         async with open_bus(settings) as bus:
-            wanted = layout.required_topics(await layout.partition_count(bus, settings.partitions), clusters)
+            wanted = layout.all_topics(await layout.partition_count(bus, settings.partitions), clusters)
             if create:
                 await bus.create(wanted)
             found = await bus.describe([topic.name for topic in wanted])
