@@ -99,6 +99,11 @@ class Reader(ABC):
 
     positions: Offsets
     """The next offset to read."""
+    missed: frozenset[Partition] = frozenset()
+    """Where retention took records before it came to them. Whoever has made up for that empties it.
+
+    It says nothing of compacted topics, or over HTTPS.
+    """
     idle_seconds: ClassVar[float] = 5
     """How long a poll may last before a reader that never stops should ask `ends` whether all is well."""
 
@@ -112,6 +117,13 @@ class Reader(ABC):
     @abstractmethod
     async def ends(self) -> Offsets:
         """As `Bus.ends`, for the partitions that it reads."""
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        """To an offset before the partition's end.
+
+        Only before the first poll, or after `drain` has ended: at other times a fetch may be waiting.
+        """
+        self.positions[partition] = offset
 
     def may_have_been_replaced(self) -> bool:
         """Other records may stand at the offsets that it has passed, though no call has failed."""

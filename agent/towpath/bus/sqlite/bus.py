@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from towpath.bus.sqlite.database import Database, open_database
 from towpath.bus.sqlite.tables import Tables
 from towpath.model.errors import PermanentError
 from towpath.runtime.files import try_lock
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 T = TypeVar("T")
 
@@ -124,6 +125,10 @@ class _SqliteReader(Reader):
                 raise
             if positions != self.positions:
                 self._stale.set()
+                counts = Counter(record.partition for record in records)
+                self.missed |= {
+                    one for one, at in positions.items() if at - self.positions[one] > counts[one]
+                }
                 self.positions.update(positions)
                 return records
         return []

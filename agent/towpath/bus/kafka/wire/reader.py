@@ -28,6 +28,7 @@ async def open_reader(brokers: Brokers, starts: Offsets) -> AsyncIterator[Reader
         for partition, start in starts.items()
     }
     reader = _KafkaReader(brokers, positions)
+    reader.missed = frozenset(partition for partition, start in starts.items() if start < oldest[partition])
     try:
         yield reader
     finally:
@@ -105,6 +106,8 @@ class _KafkaReader(Reader):
             if code == OFFSET_OUT_OF_RANGE:
                 async with self._brokers.deadline():
                     positions |= await self._brokers.offsets([partition], OLDEST)
+                if positions[partition] > self.positions[partition]:
+                    self.missed |= {partition}
                 continue
             check(code, self._brokers.name(partition.topic))
             batch, positions[partition] = unpack(
