@@ -17,7 +17,7 @@ from towpath.git.revisions import Branches, check_signature, permitted_commit
 from towpath.git.submodules import Submodule, mark_missing, submodules_of
 from towpath.git.urls import first_match
 from towpath.model.base import content_hash
-from towpath.model.errors import PermanentError, TowpathError
+from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.model.text.refs import full_ref
 from towpath.runtime.settings.git import GitSettings
 
@@ -156,14 +156,17 @@ class Checkouts:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 async with self._writing.setdefault(commit, asyncio.Lock()):
-                    self._parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-                    folder = self._kept.pop(commit, None) or self._parent.resolve() / secrets.token_hex(8)
-                    await stack.enter_async_context(in_use(folder))
-                    # Another process that shares the cache may have cleared it away.
-                    is_new = not (folder / "whole").exists()
-                    if not is_new or await write(folder):
-                        (folder / "whole").touch()
-                        self._kept = dict([*self._kept.items(), (commit, folder)][-_MOST_KEPT:])
+                    try:
+                        self._parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                        folder = self._kept.pop(commit, None) or self._parent.resolve() / secrets.token_hex(8)
+                        await stack.enter_async_context(in_use(folder))
+                        # Another process that shares the cache may have cleared it away.
+                        is_new = not (folder / "whole").exists()
+                        if not is_new or await write(folder):
+                            (folder / "whole").touch()
+                            self._kept = dict([*self._kept.items(), (commit, folder)][-_MOST_KEPT:])
+                    except OSError as error:
+                        raise TemporaryError(f"cannot check out {commit[0]}: {error}") from None
                 yield folder
         finally:
             if is_new:

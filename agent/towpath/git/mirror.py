@@ -16,6 +16,7 @@ from towpath.git.commands import WITHOUT_USER_CONFIGURATION, GitFailed, Variable
 from towpath.git.disk import in_use, trim
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.runtime.files import locked
+from towpath.runtime.room import require_room
 from towpath.runtime.settings.git import GitSettings
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ _DAMAGE = re.compile(
     r"|cannot lock ref|not a git repository: |did not send all necessary|unresolved delta"
     r"|packfile|packed-refs"
 )
+_NO_ROOM = re.compile(r"^(?!remote).*(No space left|Out of diskspace|quota exceeded)", re.MULTILINE)
 
 
 def _shows_damage(failure: GitFailed) -> bool:
@@ -64,7 +66,8 @@ class Mirror:
                     if self._discarded_at < began:
                         raise
                 except GitFailed as failure:
-                    if "No space left" in str(failure):
+                    require_room(self._folder)
+                    if _NO_ROOM.search(str(failure)):
                         raise
                     log.warning("dropping a damaged Git mirror", repository=self.url, cause=str(failure))
                     await self._discard(unless_done_since=began)
@@ -151,8 +154,9 @@ class Mirror:
             try:
                 return await self.git(*arguments, env=variables)
             except GitFailed as failure:
-                if _shows_damage(failure):
+                if _shows_damage(failure) or _NO_ROOM.search(str(failure)):
                     raise
+                require_room(self._folder)
                 raise explain_failure(self.url, str(failure)) from None
 
         try:

@@ -16,6 +16,7 @@ from towpath.model.text.refs import full_ref, short_ref
 from towpath.runtime.files import read_file
 from towpath.runtime.programs import find_program
 from towpath.runtime.retry import retry
+from towpath.runtime.room import require_room
 from towpath.runtime.settings.git import Signers
 from towpath.runtime.subprocesses import run_program
 
@@ -127,6 +128,7 @@ async def check_signature(mirror: Mirror, commit: str, signers: Signers) -> None
             env={**WITHOUT_USER_CONFIGURATION, "GNUPGHOME": home},
         )
     if not verdict.startswith("G"):
+        require_room(Path(home).parent)
         cause = _CAUSES.get(verdict[0], "is signed by an unknown key")
         raise PermanentError(
             f"repository {mirror.url}: commit {commit[:12]} {cause}, and this agent demands `git.signedBy`"
@@ -138,4 +140,5 @@ async def _import_keys(file: Path, home: str) -> None:
         [find_program("gpg"), "--homedir", home, "--batch", "--import"], stdin=read_file(file), timeout=30
     )
     if imported.code:
+        require_room(Path(home))
         raise InputError(f"{file}: holds no OpenPGP public keys")

@@ -23,7 +23,7 @@ from towpath.model.documents.source_options import OCI_SCHEME, TAG_PATTERN, OciO
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.model.text.image_reference import ImageReference, is_digest
 from towpath.rules.gates.depends_on import parse_range
-from towpath.runtime.files import MAX_FILE_BYTES, read_file, write_private
+from towpath.runtime.files import MAX_FILE_BYTES, read_file, replace_file
 from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.git import GitSettings
 from towpath.runtime.settings.registry import RequiredSignature
@@ -120,7 +120,7 @@ class Artifacts:
             async with in_use(folder):
                 if (layer := await asyncio.to_thread(_kept_in, folder)) is None:
                     layer = await self._download(read_address(artifact, self._registry), options, required)
-                    await asyncio.to_thread(write_private, folder / content_hash(layer), layer)
+                    await asyncio.to_thread(replace_file, folder / content_hash(layer), layer)
                     await asyncio.to_thread(trim, folder.parent, self._settings.render.cache_megabytes)
             return layer
 
@@ -174,3 +174,5 @@ def _naming(source: Source) -> Iterator[None]:
         raise PermanentError(f"artifact {source.repo}: it does not exist ({error})") from None
     except TowpathError as error:
         raise type(error)(f"artifact {source.repo}: {error}") from None
+    except OSError as error:
+        raise TemporaryError(f"artifact {source.repo}: cannot use the cache: {error}") from None

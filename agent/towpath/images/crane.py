@@ -28,7 +28,7 @@ _INSECURE_FLAGS = {"crane": ["--insecure"], "cosign": ["--allow-http-registry", 
 # Both programs print a registry's error code if it gave one, and else the HTTP status. The first row that
 # fits decides. What fits none, such as a broken connection, is taken to be temporary.
 _FAILURES: list[tuple[str, type[TowpathError], str]] = [
-    (r"TOOMANYREQUESTS|status code (408|429|5\d\d)", TemporaryError, ""),
+    (r"TOOMANYREQUESTS|status code (408|429|5\d\d)|no space left on device", TemporaryError, ""),
     (r"x509: ", PermanentError, "add its authority to agent.registry.caFile"),
     (
         r"HTTP response to HTTPS client|(?<!/v2/:) unexpected status code 426",
@@ -75,9 +75,12 @@ async def run_with_access(
             async with tls_proxy(settings.insecure, settings.ca_file, verify=is_insecure) as proxy:
                 return await run_program(command, timeout=timeout, env=env | docker | proxy)
 
-    if given:
-        return await run(given)
-    return await with_cloud_logins((image.host for image in images), settings.docker_config, run)
+    try:
+        if given:
+            return await run(given)
+        return await with_cloud_logins((image.host for image in images), settings.docker_config, run)
+    except OSError as error:
+        raise TemporaryError(f"cannot run {program}: {error}") from None
 
 
 def cause_of(finished: Finished) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from towpath.model.documents.source import Source
-from towpath.model.errors import InputError
+from towpath.model.errors import InputError, TemporaryError
 from towpath.model.state.release import Pins
 from towpath.model.text.yaml import Tally
 from towpath.render.memory import memory_budget
@@ -25,6 +25,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 # Wider, because a wrong guess costs only a second run.
 _CRASH = re.compile(r"^(fatal error|runtime[:/]|SIG[A-Z]+: )|cannot allocate memory", re.M)
+_NO_ROOM = re.compile(r"no space left on device|disk quota exceeded")
 
 
 @dataclass
@@ -106,7 +107,7 @@ class RenderContext:
 
             async def start() -> Finished:
                 on_start()
-                return await run_program(
+                finished = await run_program(
                     [executable or find_program(program), *arguments],
                     timeout=self.settings.timeout.total_seconds(),
                     stdin=stdin,
@@ -115,6 +116,9 @@ class RenderContext:
                     megabytes=megabytes,
                     is_background=self.request.decoys,
                 )
+                if finished.code and (full := _NO_ROOM.search(finished.stderr)):
+                    raise TemporaryError(f"cannot render: {program} could not write a file: {full[0]}")
+                return finished
 
             if self.request.decoys:
                 return await budget.with_what_is_spare(megabytes, start)

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import re
-import uuid
 from collections.abc import Mapping
 from urllib.parse import urljoin
 
@@ -15,7 +14,7 @@ from towpath.git.urls import first_match, matches, split_server, without_login, 
 from towpath.model.base import content_hash
 from towpath.model.errors import InputError, PermanentError
 from towpath.render.context import RenderContext
-from towpath.runtime.files import MAX_FILE_BYTES, read_secret
+from towpath.runtime.files import MAX_FILE_BYTES, read_secret, replace_file
 from towpath.runtime.http import WEB_ERRORS, busy, http_session, proxy_for, web_failure
 from towpath.runtime.settings.git import Login
 from towpath.runtime.tls import trusting
@@ -63,9 +62,7 @@ async def recall(context: RenderContext, digest: str) -> bytes | None:
 async def remember(context: RenderContext, content: bytes) -> None:
     folder = context.cache / "downloads" / content_hash(content)
     async with in_use(folder):
-        unfinished = folder / uuid.uuid4().hex
-        unfinished.write_bytes(content)
-        unfinished.replace(folder / "content")
+        replace_file(folder / "content", content)
         await asyncio.to_thread(trim, folder.parent, context.settings.cache_megabytes)
 
 

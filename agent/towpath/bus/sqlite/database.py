@@ -14,11 +14,13 @@ from typing import TypeVar
 from towpath.bus.sqlite.tables import ensure_format, grown_topics, touch
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.runtime.retry import retry
+from towpath.runtime.room import lacks_room
 
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.01
 _FAILURE_SECONDS = 10
+_OPENING_SECONDS = 2
 _LASTING = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
 
 
@@ -54,10 +56,14 @@ class _Lane:
                 self._connection = sqlite3.connect(self._path, self._timeout, isolation_level=None)
             return work(self._connection)
         except sqlite3.Error as error:
-            lasting = getattr(error, "sqlite_errorcode", 0) & 0xFF in _LASTING
-            self._failure = f"the bus at {self._path}: {error}"
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            # SQLite says so only if it is the database itself or its log that cannot grow.
+            is_full = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and lacks_room(
+                self._path.parent
+            )
+            self._failure = f"the bus at {self._path}: {'the disk is full' if is_full else error}"
             self._failure_until = time.monotonic() + _FAILURE_SECONDS
-            raise (PermanentError if lasting else TemporaryError)(self._failure) from None
+            raise (PermanentError if code in _LASTING else TemporaryError)(self._failure) from None
 
 
 class Database:
@@ -115,7 +121,9 @@ async def open_database(path: Path, timeout: float) -> AsyncIterator[Database]:
         for lane in lanes:
             stack.push_async_callback(lane.close)
         # SQLite does not wait for the lock that a new file's switch to WAL needs.
-        await retry(lambda: writing.run(lambda connection: ensure_format(connection, path)), seconds=2)
+        await retry(
+            lambda: writing.run(lambda connection: ensure_format(connection, path)), seconds=_OPENING_SECONDS
+        )
         database = Database(writing, reading)
         await stack.enter_async_context(_watching(watching, database.note_growth))
         yield database
