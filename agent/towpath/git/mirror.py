@@ -130,7 +130,13 @@ class Mirror:
                 await self._create()
             await asyncio.to_thread(self._remove_leftovers)
             refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            await self._ask_server("fetch", "--quiet", "--prune", "--no-tags", "--", self._address, *refspecs)
+            options = ("--quiet", "--prune", "--no-tags", "--no-write-fetch-head")
+            try:
+                await self._ask_server("fetch", *options, "--", self._address, *refspecs)
+            except (GitFailed, OSError):
+                # Only now, because looking among the loose objects would slow every fetch.
+                await asyncio.to_thread(self._remove_leftovers, "objects/??/tmp_obj_*")
+                raise
         if is_new or time.monotonic() - self._trimmed_at > _TRIM_SECONDS:
             self._trimmed_at = time.monotonic()
             await asyncio.to_thread(trim, self._folder.parent, self._settings.cache_megabytes)
@@ -143,9 +149,9 @@ class Mirror:
         await run_git(unfinished, "init", "--quiet", "--bare", "--template=", timeout=timeout)
         unfinished.rename(self._repository)
 
-    def _remove_leftovers(self) -> None:
-        """We are the only writer, so these belong to a fetch that was killed."""
-        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
+    def _remove_leftovers(self, *patterns: str) -> None:
+        """We are the only writer, so these belong to a fetch that failed or was killed."""
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", *patterns):
             for leftover in self._repository.glob(pattern):
                 leftover.unlink(missing_ok=True)
 
@@ -154,9 +160,9 @@ class Mirror:
             try:
                 return await self.git(*arguments, env=variables)
             except GitFailed as failure:
+                require_room(self._folder)
                 if _shows_damage(failure) or _NO_ROOM.search(str(failure)):
                     raise
-                require_room(self._folder)
                 raise explain_failure(self.url, str(failure)) from None
 
         try:

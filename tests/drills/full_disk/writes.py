@@ -22,8 +22,8 @@ from towpath.model.errors import TemporaryError
 from towpath.model.text.image_reference import ImageReference
 from towpath.render import renderers
 from towpath.runtime.settings.agent import AgentSettings
-from towpath.runtime.settings.git import GitSettings
 from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.git import GitSettings
 from towpath.runtime.settings.registry import RegistrySettings
 
 each_resource = pytest.mark.parametrize("resource", ["pages", "files"])
