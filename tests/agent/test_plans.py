@@ -295,6 +295,12 @@ async def test_a_quantity_from_a_secret_is_no_reason_to_refuse_and_hides_none(ha
     files = {"templates/a.yaml": charted.replace('"PORT"', "{{ int .Values.PORT }}"), "pods.yaml": None}
     status = await plan(CHART | files | {"values.schema.json": json.dumps(schema)})
     assert effects(status) == {"PodTemplate/charted": "created"}
+    for literal, complaint in [
+        ({"ports": [{"containerPort": 0}]}, "containerPort: Required value"),
+        ({"requests": {"cpu": 2}}, "must be less than or equal to cpu limit"),
+    ]:
+        mistaken = pod("charted", {"memory": "{{ .Values.MEM }}", "cpu": 1}, **literal)
+        assert complaint in refusal(await plan({"templates/a.yaml": mistaken}))
     assert "/open" in refusal(await plan({"values.yaml": "open: 1"}))
 
 

@@ -1,8 +1,9 @@
 import base64
 import contextlib
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from towpath.model.base import KubeObject, Model
 
@@ -82,6 +83,8 @@ class Manifest:
     confidential: list[FieldPath] = field(default_factory=list)
     """Fields that may hold something from a Secret."""
     reused: list[Reuse] = field(default_factory=list, repr=False)
+    decoy_fields: Annotated[list[FieldPath] | None, Field(exclude=True)] = None
+    """In a plan, the fields that a template filled from decoys, if that is known. It is never stored."""
 
 
 def data_of(kube_object: KubeObject | None) -> dict[str, bytes]:

@@ -174,25 +174,22 @@ class UntrustedMask(SecretMask):
         has_decoys = any(one.encrypted or one.confidential for one in planned)
         # Where it wants a number, the server names the field and not the value.
         said = re.sub(r"\[[^\]]*\]", "", str(error))
-        is_named = any(re.search(rf"{re.escape(one)}(?![\w.])", said) for one in _decoy_fields(item.body))
+        fields = _decoy_fields(planned, item.body)
+        is_named = any(re.search(rf"{re.escape(one)}(?![\w.])", said) for one in fields)
         is_about_decoys = is_about_data or is_named or DECOY in str(error)
         return DECOYS_REJECTED * (has_decoys and is_about_decoys)
 
     def with_other_decoys(self, item: Declared) -> list[Declared]:
         planned = self._planned.get((item.key.kind, "" if item.generated else item.key.name), [])
-        is_anywhere = any(one.encrypted for one in planned)
-        paths = {path for one in planned for path in one.confidential}
 
         def other(number: int, path: Path, value: Any) -> Any:
             if path == ("metadata", "name"):
                 return value
             if isinstance(value, str):
                 return _DECOY_TEXT.sub(str(number), value)
-            may_be_decoy = is_anywhere or any(path[:depth] in paths for depth in range(len(path) + 1))
-            # A template that wants a number makes 0 of a decoy's text.
-            return number if may_be_decoy and type(value) is int and value in (0, DECOY_NUMBER) else value
+            return number if _is_decoy_number(planned, path, value) else value
 
-        numbers = _OTHER_DECOYS if is_anywhere or paths else ()
+        numbers = _OTHER_DECOYS if any(one.encrypted or one.confidential for one in planned) else ()
         return [replace(item, body=_leaves(item.body, partial(other, one), Redactor())) for one in numbers]
 
     def scrubbed(self, problem: Problem) -> Problem:
@@ -265,16 +262,34 @@ def _has_secrets(key: ObjectKey, manifests: list[Manifest]) -> bool:
     return key.type == SECRET or any(one.encrypted for one in manifests) or is_in_field
 
 
-def _decoy_fields(node: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+def _is_decoy_number(planned: list[Manifest], path: Path, value: Any) -> bool:
+    """A number that the commit spells out is none: to change it would hide a mistake, or make one."""
+
+    def is_within(fields: list[Path]) -> bool:
+        return any(path[: len(field)] == field for field in fields)
+
+    def holds_for(manifest: Manifest) -> bool:
+        fields = manifest.decoy_fields or []
+        # A template may compute with a decoy, and makes 0 of its text.
+        if path in fields or (value in (0, DECOY_NUMBER) and is_within(fields)):
+            return True
+        is_anywhere = manifest.encrypted and manifest.decoy_fields is None
+        return value == DECOY_NUMBER and (is_anywhere or is_within(manifest.confidential))
+
+    return type(value) is int and any(map(holds_for, planned))
+
+
+def _decoy_fields(planned: list[Manifest], node: Any, path: Path = ()) -> Iterator[str]:
     """Like `ports.port`: the last two names of each field that may hold one."""
-    if isinstance(node, dict):
-        for name, one in node.items():
-            yield from _decoy_fields(one, (*names, name))
-    elif isinstance(node, list):
-        for one in node:
-            yield from _decoy_fields(one, names)
-    elif DECOY in node.lower() if isinstance(node, str) else type(node) is int and node == DECOY_NUMBER:
-        yield ".".join(names[-2:])
+    if isinstance(node, dict | list):
+        for name, one in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _decoy_fields(planned, one, (*path, name))
+    elif (
+        DECOY in node.lower()
+        if isinstance(node, str)
+        else node == DECOY_NUMBER and _is_decoy_number(planned, path, node)
+    ):
+        yield ".".join([name for name in path if isinstance(name, str)][-2:])
 
 
 def _annotations(node: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:

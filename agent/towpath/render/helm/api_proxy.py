@@ -47,6 +47,8 @@ class Variation:
     hidden: ObjectKey | None = None
     decoy_data: frozenset[ObjectKey] = frozenset()
     decoy_random: bool = False
+    separators: bytes = b""
+    """Those that the decoys change too."""
     later: bool = False
     """At another time, and in another revision."""
 
@@ -121,13 +123,16 @@ class ApiProxy:
         self._calls[site] += 1
         call = f"{site}#{self._calls[site]}"
         value = self.random.setdefault(call, base64.b32decode(argument.removeprefix("=")))
-        return (decoy(value, call) if self.variation.decoy_random else value).decode()
+        return (
+            decoy(value, call, self.variation.separators) if self.variation.decoy_random else value
+        ).decode()
 
     def _varied(self, answer: KubeObject | None) -> KubeObject | None:
         objects = []
         for one in _objects_in(answer):
             if (key := ObjectKey.of(one)) != self.variation.hidden:
-                objects.append(_with_decoys(one) if key in self.variation.decoy_data else one)
+                is_decoy = key in self.variation.decoy_data
+                objects.append(_with_decoys(one, self.variation.separators) if is_decoy else one)
         return answer | {"items": objects} if answer and "items" in answer else next(iter(objects), None)
 
 
@@ -163,8 +168,10 @@ def _objects_in(answer: KubeObject | None) -> list[KubeObject]:
     return [kind | one for one in answer["items"] or []]
 
 
-def _with_decoys(found: KubeObject) -> KubeObject:
-    decoys = {key: decoy(value, (ObjectKey.of(found), key)) for key, value in data_of(found).items()}
+def _with_decoys(found: KubeObject, separators: bytes) -> KubeObject:
+    decoys = {
+        key: decoy(value, (ObjectKey.of(found), key), separators) for key, value in data_of(found).items()
+    }
 
     def written(part: str, key: str) -> str:
         return (base64.b64encode(decoys[key]) if is_encoded(found, (part, key)) else decoys[key]).decode()

@@ -56,14 +56,19 @@ def description(files: ChartFiles, file: str, name: str) -> dict[str, Any]:
     return documents[0].data if documents and isinstance(documents[0].data, dict) else {}
 
 
-def subchart_names(files: ChartFiles, name: str) -> set[str]:
-    names = set()
+def subcharts(files: ChartFiles, name: str) -> Iterator[tuple[str, ChartFiles]]:
+    """Those directly in its charts/, by the names that they give themselves."""
     for path, content in files.items():
         if re.fullmatch(r"charts/[^/_.][^/]*\.tgz", path):
-            names.add(description(unpack(content, f"{name}/{path}"), "Chart.yaml", path).get("name"))
-        elif re.fullmatch(r"charts/[^/_.][^/]*/Chart\.yaml", path):
-            names.add(description(files, path, name).get("name"))
-    return {str(each) for each in names}
+            inner = unpack(content, f"{name}/{path}")
+            yield str(description(inner, "Chart.yaml", path).get("name")), inner
+        elif found := re.fullmatch(r"(charts/[^/_.][^/]*/)Chart\.yaml", path):
+            inner = {one.removeprefix(found[1]): files[one] for one in files if one.startswith(found[1])}
+            yield str(description(files, path, name).get("name")), inner
+
+
+def subchart_names(files: ChartFiles, name: str) -> set[str]:
+    return {own_name for own_name, _ in subcharts(files, name)}
 
 
 def outside_schema_references(files: ChartFiles, name: str, depth: int = 0) -> Iterator[str]:

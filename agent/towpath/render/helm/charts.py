@@ -4,8 +4,7 @@ Patches and variables are part of each run, so that what is learnt holds for the
 """
 
 import asyncio
-import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,16 +17,21 @@ from towpath.model.text.interpolation import merge_values
 from towpath.render.context import RenderContext
 from towpath.render.helm.api_proxy import ApiProxy, open_proxy
 from towpath.render.helm.archives import ChartFiles, contents, outside_schema_references
-from towpath.render.helm.command import SKIP_SCHEMA, cluster_flags, template
+from towpath.render.helm.command import SKIP_SCHEMA, SchemaRejection, cluster_flags, template
 from towpath.render.helm.dependencies import write_chart
 from towpath.render.helm.instrumentation import Instrumented
 from towpath.render.helm.live_render import LiveRender
+from towpath.render.helm.schemas import DECRYPTED, rejects_only_decoys
 from towpath.render.helm.values import Layer, integer_flags
 from towpath.render.request import ClusterReads, LiveTarget
-from towpath.render.values.decoys import Disguise, decoy_values, disguised_values, render_with_secrets
-from towpath.render.values.target import SecretValue
+from towpath.render.values.decoys import (
+    Disguise,
+    disguised_layer,
+    disguised_values,
+    each_scalar,
+    render_with_secrets,
+)
 
-_REJECTED_VALUE = re.compile(r"- at '([^']*)': (validation failed|'?(all|any|one)Of'? failed)?")
 Finish = Callable[[list[list[Manifest]]], Awaitable[list[Manifest]]]
 """Takes the objects of each chart."""
 
@@ -108,10 +112,9 @@ async def _templater(
         outputs = []
         for chart, folder in zip(charts, folders, strict=True):
             flags = [f"--namespace={chart.namespace}", *chart.flags]
-            flags += [SKIP_SCHEMA] * (disguise in ("all", "rotated"))
+            flags += [SKIP_SCHEMA] * (disguise not in ("none", "checked"))
             layers = [
-                decoy_values(one.values) if one.encrypted and disguise in ("all", "checked") else one.values
-                for one in chart.layers
+                disguised_layer(one.values, disguise) if one.encrypted else one.values for one in chart.layers
             ]
             if chart.takes_target_values:
                 layers.append(disguised_values(context, disguise))
@@ -120,8 +123,10 @@ async def _templater(
             helm = partial(template, context, folder, chart.name, chart.release, values)
             try:
                 outputs.append(await helm(flags, proxy))
-            except InputError as error:
-                if not (context.request.decoys and _rejects_only_decoys(str(error), chart, context)):
+            except SchemaRejection as error:
+                if not context.request.decoys or not await asyncio.to_thread(
+                    rejects_only_decoys, error.report, chart.files, chart.name, _marked_values(context, chart)
+                ):
                     raise
                 context.notes.append(
                     f"{chart.name}: its schema does not take the decoys, and passes the rest"
@@ -130,37 +135,21 @@ async def _templater(
         return await finish(outputs)
 
     secrets = context.values.secrets if any(chart.takes_target_values for chart in charts) else []
-    if not secrets and not any(layer.encrypted for chart in charts for layer in chart.layers):
+    decrypted = [layer.values for chart in charts for layer in chart.layers if layer.encrypted]
+    if not secrets and not decrypted:
         return partial(attempt, "none")
 
     async def run() -> list[Manifest]:
         # Such a run is only compared with the first, and nothing of it is kept or shown.
         if proxy and proxy.variation.later:
             return await attempt("none")
-        return await render_with_secrets(context, attempt, f"{charts[0].name}: helm", secrets)
+        return await render_with_secrets(context, attempt, f"{charts[0].name}: helm", secrets, decrypted)
 
     return run
 
 
-def _rejects_only_decoys(message: str, chart: Chart, context: RenderContext) -> bool:
-    """Helm lists what a schema rejects by JSON pointers, which for a subchart start at its own values."""
-
-    def pointers(value: Any, is_secret: bool, at: str = "") -> Iterator[str]:
-        if isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from pointers(item, is_secret, f"{at}/{str(key).replace('~', '~0').replace('/', '~1')}")
-        elif is_secret or isinstance(value, SecretValue):
-            yield at
-
-    decoys = [one for layer in chart.layers for one in pointers(layer.values, layer.encrypted)]
-    decoys += pointers(context.values.marked, False) if chart.takes_target_values else ()
-    lines = _REJECTED_VALUE.findall(message) if "specifications of the schema" in message else []
-    choices = tuple(f"{place}/" for place, _, keyword in lines if keyword in ("any", "one"))
-    # A line about a mapping may only head those about its values, or be about an alternative to them.
-    places = [
-        place
-        for place, heading, _ in lines
-        if not (heading or f"{place}/".startswith(choices))
-        or not any(other.startswith(f"{place}/") for other, *_ in lines)
+def _marked_values(context: RenderContext, chart: Chart) -> dict[str, Any]:
+    layers = [
+        each_scalar(one.values, lambda _: DECRYPTED) if one.encrypted else one.values for one in chart.layers
     ]
-    return bool(places) and all(one and any(decoy.endswith(one) for decoy in decoys) for one in places)
+    return merge_values(*layers, context.values.marked if chart.takes_target_values else {})

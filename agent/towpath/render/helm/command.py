@@ -24,6 +24,7 @@ _SOURCE_COMMENT = re.compile(r"^---\n# Source: (.*)\n", re.MULTILINE)
 _SEPARATOR = re.compile(r"^---", re.MULTILINE)
 _CRDS_FOLDER = re.compile(r"[^/]+/(charts/[^/]+/)*crds/")
 _CHECK_FAILED = re.compile(r"unable to build kubernetes objects|could not get information about the resource")
+_SCHEMA_REPORT = "specifications of the schema(s) in the following chart(s):"
 _NOT_YAML = "towpath: stops: here"
 _PRINT_CRDS = r"""
 {{- define "towpath.crds" }}
@@ -39,6 +40,13 @@ UNREACHABLE = re.compile(
     r"dial tcp|connection (refused|reset)|(i/o|handshake) timeout|deadline exceeded|cluster unreachable"
     r'|": (unexpected )?EOF|unable to handle the request|(: |code )(429|50[0234])\b|(?i:too ?many ?requests)'
 )
+
+
+class SchemaRejection(InputError):
+    def __init__(self, message: str, report: str) -> None:
+        super().__init__(message)
+        self.report = report
+        """Helm's own lines, neither cut short nor masked. They must not be shown."""
 
 
 async def template(
@@ -66,6 +74,8 @@ async def template(
             raise TemporaryError(f"{name}: helm: {proxy.outage}")
         said = finished.stderr.replace(str(chart), name).partition("\n\nUse --debug")[0]
         cause = safe_message(context, said[max(said.find("Error: "), 0) :])
+        if report := said.partition(_SCHEMA_REPORT)[2]:
+            raise SchemaRejection(f"{name}: helm: {cause}", report)
         raise InputError(f"{name}: helm: {cause}")
     return await asyncio.to_thread(_parse, finished.stdout, name, context.tally)
 

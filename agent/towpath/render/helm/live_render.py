@@ -9,6 +9,8 @@ import base64
 import contextlib
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from towpath.kube.api.discovery import SECRETS
 from towpath.kube.objects import marks
@@ -20,8 +22,14 @@ from towpath.model.manifest import Excerpt, FieldPath, Manifest, Reuse, data_of
 from towpath.model.text.field_paths import differing_paths, value_at
 from towpath.render.context import RenderContext
 from towpath.render.helm.api_proxy import ApiProxy, Variation
-from towpath.render.values.decoy_texts import decoy
-from towpath.render.values.decoys import content_at, refuse_published_secrets, twins_of, without_secrets
+from towpath.render.values.decoy_texts import decoy, separators_in
+from towpath.render.values.decoys import (
+    content_at,
+    refuse_published_secrets,
+    twins_of,
+    with_other_separators,
+    without_secrets,
+)
 from towpath.render.values.target import SecretValue
 
 _CONFIG_MAP = ("", "ConfigMap")
@@ -81,8 +89,15 @@ class LiveRender:
             secrets = frozenset(key for key in self._proxy.found if key.type == SECRET)
             if not secrets or self._context.request.decoys:
                 raise
-            again = self._run(Variation(decoy_data=secrets, decoy_random=True))
-            raise await without_secrets(error, again, "helm", "a Secret that it looked up") from None
+            again = partial(self._run_with_separators, Variation(decoy_data=secrets, decoy_random=True))
+            separators = separators_in(
+                value for key in secrets for value in data_of(self._proxy.found[key]).values()
+            )
+            what = "a Secret that it looked up"
+            raise await without_secrets(error, again, separators, "helm", what) from None
+
+    async def _run_with_separators(self, variation: Variation, changed: bytes) -> list[Manifest]:
+        return await self._run(replace(variation, separators=changed))
 
     async def _run(self, variation: Variation) -> list[Manifest]:
         self._proxy.variation = variation
@@ -163,7 +178,17 @@ class LiveRender:
                     manifest.reused.append(
                         self._reuse(path, (self._key(manifest), name), Excerpt(value=text))
                     )
+        if has_secrets and variation.decoy_random:
+            await self._mark_separators(manifests, variation)
         return others if variation.decoy_data else None
+
+    async def _mark_separators(self, manifests: list[Manifest], variation: Variation) -> None:
+        secrets = (excerpt.value for (key, _), excerpt, _ in self._sources if key.type == SECRET)
+        run = partial(self._run_with_separators, variation)
+        for others in await with_other_separators(run, separators_in(secrets)):
+            for manifest, twin in zip(manifests, twins_of(manifests, others), strict=True):
+                paths = differing_paths(manifest.object, twin)
+                manifest.confidential += [path for path in paths if path not in manifest.confidential]
 
     def _foreign_secrets(self) -> list[SecretValue]:
         """A chart may keep a suffix for its names in a Secret of its own."""

@@ -1,6 +1,7 @@
 """The text that takes a secret's place when a render is repeated to see where that secret went."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 
@@ -11,15 +12,28 @@ _CONTENT = re.compile(rb"[\w\x80-\xff!%^*~+`()]")
 _PEM_LABEL = re.compile(rb"-----BEGIN [A-Z0-9 ]*?(CERTIFICATE|PRIVATE KEY)-----")
 
 
-def decoy(value: bytes, source: object) -> bytes:
-    """Unlike the value in every letter, and unlike the decoy of any other source."""
+def decoy(value: bytes, source: object, separators: bytes = b"") -> bytes:
+    """Unlike the value in every letter and in these separators, and unlike the decoy of any other source."""
     tag = content_hash(str(source).encode())[:8].encode()
-    if not value.lstrip().startswith(b"-----BEGIN"):
-        return _CONTENT.sub(_other_letter, value) + tag
+    if not _is_pem(value):
+        return unlike(value, separators) + tag
     # Templates parse these, and skip the text before the first block.
     text = value.rstrip()
     blocks = [_pem_blocks()[label] for label in dict.fromkeys(_PEM_LABEL.findall(text))]
     return b"\n".join([re.sub(rb"\S", _other_letter, text) + tag, *blocks]) + value[len(text) :]
+
+
+def unlike(value: bytes, separators: bytes = b"") -> bytes:
+    return _CONTENT.sub(_other_letter, value).translate(bytes.maketrans(separators, b"x" * len(separators)))
+
+
+def separators_in(values: Iterable[bytes]) -> bytes:
+    """What their decoys keep unless told otherwise. The line breaks of a PEM are no secret."""
+    return bytes(sorted({one for value in values if not _is_pem(value) for one in _CONTENT.sub(b"", value)}))
+
+
+def _is_pem(value: bytes) -> bool:
+    return value.lstrip().startswith(b"-----BEGIN")
 
 
 def _other_letter(letter: re.Match[bytes]) -> bytes:

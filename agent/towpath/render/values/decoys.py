@@ -9,8 +9,10 @@ import contextlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal, TypeVar
 
 from towpath.images.fields import image_fields
 from towpath.model.base import KubeObject
@@ -19,13 +21,23 @@ from towpath.model.manifest import FieldPath, Manifest, data_of, is_encoded
 from towpath.model.text.field_paths import differing_paths, format_path, value_at
 from towpath.model.text.redaction import MASK
 from towpath.render.context import RenderContext
-from towpath.render.values.decoy_texts import decoy
+from towpath.render.values.decoy_texts import decoy, separators_in, unlike
 from towpath.render.values.target import SecretValue
 
-Disguise = Literal["none", "all", "checked", "rotated"]
+
+@dataclass(frozen=True)
+class Separators:
+    """All values are decoys, in which these separators are changed too."""
+
+    changed: bytes
+
+
+Disguise = Literal["none", "all", "checked", "rotated", "numbers"] | Separators
 """Which values are decoys. `checked` is `all`, but they must pass a chart's schema. `rotated` changes only
-the texts and numbers from the cluster, so that the same objects come out."""
+the texts and numbers from the cluster, so that the same objects come out. `numbers` puts another number in
+place of each of a plan's decoys."""
 Attempt = Callable[[Disguise], Awaitable[list[Manifest]]]
+T = TypeVar("T")
 
 _TEMPLATE_PLACE = re.compile(r"[-\w./]+/templates/[-\w./]+(:\d+)*")
 _NAMING = (
@@ -36,6 +48,7 @@ _NAMING = (
 _SHORTEST_IN_A_NAME = 3
 # So many letters in a row are not shared with a secret by chance, as a hash in a name might share fewer.
 _TELLING_PART = 8
+_OTHER_NUMBER = 1000
 _A_KEY = "the name of a field"
 
 
@@ -43,41 +56,86 @@ def disguised_values(context: RenderContext, disguise: Disguise) -> dict[str, An
     def replacement(secret: SecretValue) -> Any:
         if disguise == "none" or (disguise == "rotated" and isinstance(secret.value, bool)):
             return secret.value
-        return _decoy_text(secret).decode() if isinstance(secret.value, str) else decoy_values(secret.value)
+        if isinstance(secret.value, str) and disguise != "numbers":
+            return _decoy_text(secret, _changed_separators(disguise)).decode()
+        return _other_scalar(secret.value, disguise)
 
     return context.values.with_secrets(replacement)
 
 
-def decoy_values(value: Any) -> Any:
+def disguised_layer(decrypted: dict[str, Any], disguise: Disguise) -> dict[str, Any]:
+    if disguise in ("none", "rotated"):
+        return decrypted
+    values: dict[str, Any] = each_scalar(decrypted, lambda value: _other_scalar(value, disguise))
+    return values
+
+
+def each_scalar(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: decoy_values(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [decoy_values(item) for item in value]
+        return {key: each_scalar(item, change) for key, item in value.items()}
+    return [each_scalar(item, change) for item in value] if isinstance(value, list) else change(value)
+
+
+def _other_scalar(value: Any, disguise: Disguise) -> Any:
     if isinstance(value, bool):
-        return not value
+        return value if disguise == "numbers" else not value
     if isinstance(value, int | float):
-        return value + 1
-    if isinstance(value, str):
-        return re.sub(r"\w", lambda letter: "y" if letter[0] in "xX" else "x", value) + "x"
-    return value
+        return _OTHER_NUMBER if disguise == "numbers" else value + 1
+    if not isinstance(value, str):
+        return value
+    if disguise == "numbers":
+        return str(_OTHER_NUMBER)
+    return unlike(value.encode(), _changed_separators(disguise)).decode() + "x"
+
+
+def _changed_separators(disguise: Disguise) -> bytes:
+    return disguise.changed if isinstance(disguise, Separators) else b""
+
+
+async def with_other_separators(run: Callable[[bytes], Awaitable[T]], separators: bytes) -> list[T]:
+    """Shows where a part went that has only separators, which the first decoys keep.
+
+    If the template cannot do without some, each is changed by itself.
+    """
+    with contextlib.suppress(InputError):
+        return [await run(separators)] if separators else []
+    results = []
+    for one in separators if len(separators) > 1 else b"":
+        with contextlib.suppress(InputError):
+            results.append(await run(bytes([one])))
+    return results
 
 
 async def render_with_secrets(
-    context: RenderContext, attempt: Attempt, name: str, secrets: list[SecretValue]
+    context: RenderContext,
+    attempt: Attempt,
+    name: str,
+    secrets: list[SecretValue],
+    decrypted: Sequence[dict[str, Any]] = (),
 ) -> list[Manifest]:
-    """`name` starts a message. `secrets` are those from the cluster, besides any decrypted values."""
+    """`name` starts a message. `secrets` are those from the cluster."""
     context.request.redactor.add([secret.value for secret in secrets])
+    scalars = [secret.value for secret in secrets]
+    each_scalar(list(decrypted), scalars.append)
+    separators = separators_in(one.encode() for one in scalars if isinstance(one, str))
+
+    def with_decoys(changed: bytes) -> Awaitable[list[Manifest]]:
+        return attempt(Separators(changed) if changed else "checked")
+
     try:
         manifests = await attempt("none")
     except InputError as error:
         what = "a value from a Secret" if secrets else "a decrypted value"
-        raise await without_secrets(error, attempt("checked"), name, what) from None
+        raise await without_secrets(error, with_decoys, separators, name, what) from None
+    if context.request.decoys:
+        await _find_decoy_numbers(manifests, attempt)
     others: list[Manifest] = []
     with contextlib.suppress(InputError):
         others = await attempt("all")
-    unaffected = set(map(_without_checksums, others))
-    for manifest in manifests:
-        manifest.encrypted |= _without_checksums(manifest) not in unaffected
+    _mark_affected(manifests, others)
+    if not all(manifest.encrypted for manifest in manifests):
+        for further in await with_other_separators(with_decoys, separators):
+            _mark_affected(manifests, further)
     if secrets:
         if context.decrypted or any(isinstance(secret.value, bool) for secret in secrets):
             others = []
@@ -89,16 +147,49 @@ async def render_with_secrets(
     return manifests
 
 
+def _mark_affected(manifests: list[Manifest], others: list[Manifest]) -> None:
+    unaffected = set(map(_without_checksums, others))
+    for manifest in manifests:
+        manifest.encrypted |= _without_checksums(manifest) not in unaffected
+
+
+async def _find_decoy_numbers(manifests: list[Manifest], attempt: Attempt) -> None:
+    """A template that wants a number makes 0 of any decoy's text, so only digits show where it went."""
+    with contextlib.suppress(InputError):
+        for manifest, twin in zip(manifests, twins_of(manifests, await attempt("numbers")), strict=True):
+            # One that is encrypted already has decoys from a file, which this run has not changed.
+            if twin and not manifest.encrypted:
+                manifest.decoy_fields = list(differing_paths(manifest.object, twin))
+
+
 async def without_secrets(
-    error: InputError, with_decoys: Awaitable[object], name: str, what: str
+    error: InputError,
+    with_decoys: Callable[[bytes], Awaitable[object]],
+    separators: bytes,
+    name: str,
+    what: str,
 ) -> InputError:
-    """Only the words that the render also fails with when it gets decoys."""
-    try:
-        await with_decoys
-    except InputError as other:
-        return InputError(_common_words(str(error), str(other)))
-    place = found[0] if (found := _TEMPLATE_PLACE.search(str(error))) else "the template"
+    """Only the words that the render also fails with when it gets decoys, whatever their separators."""
+    place, messages = _place_of(error), []
+
+    async def message_with(changed: bytes) -> str:
+        try:
+            await with_decoys(changed)
+        except InputError as other:
+            if changed and _place_of(other) != place:
+                raise
+            return str(other)
+        return ""
+
+    if first := await message_with(b""):
+        messages = [first, *await with_other_separators(message_with, separators)]
+    if messages and all(messages):
+        return InputError(reduce(_common_words, messages, str(error)))
     return InputError(f"{name}: {place} fails on {what}, so the cause is not shown")
+
+
+def _place_of(error: InputError) -> str:
+    return found[0] if (found := _TEMPLATE_PLACE.search(str(error))) else "the template"
 
 
 def published_fields(context: RenderContext, kube_object: KubeObject) -> list[FieldPath]:
@@ -181,8 +272,9 @@ def _follow_rotation(manifest: Manifest, twin: KubeObject, secrets: list[SecretV
                 manifest.reused += secret.reuse_at(path)
 
 
-def _decoy_text(secret: SecretValue) -> bytes:
-    return decoy(str(secret.value).encode(), (secret.namespace, secret.name, secret.key, secret.within))
+def _decoy_text(secret: SecretValue, separators: bytes = b"") -> bytes:
+    source = (secret.namespace, secret.name, secret.key, secret.within)
+    return decoy(str(secret.value).encode(), source, separators)
 
 
 def twins_of(manifests: list[Manifest], others: list[Manifest]) -> list[KubeObject]:
