@@ -9,6 +9,7 @@ from tests.convert.support import (
     helm_release,
     kustomization,
 )
+from tests.support.services import run
 from towpath.model.documents.steps import Condition
 
 
@@ -169,7 +170,7 @@ def test_a_variable_that_a_secret_may_override_is_named(repo, order, keys, host)
 @pytest.mark.parametrize(
     "address",
     [
-        "https://git.invalid/bases.git//db?ref=v1",
+        "https://git.invalid/bases.git//db?timeout=90",
         "git.invalid/bases/db",
         "https://git.invalid/bases/db/db.yaml",
     ],
@@ -187,6 +188,31 @@ def test_apps_in_a_remote_base_are_converted_from_a_checkout_or_else_named(repo,
 
     result = repo.convert(kustomization(), flux_source(), checkouts={"https://git.invalid/bases": bases.root})
     assert not result.gaps and set(result.pipelines) == {"db", "shop"}
+
+
+@pytest.mark.parametrize("name", ["ref", "version"])
+def test_a_remote_base_is_read_only_from_a_checkout_at_its_ref(repo, tmp_path_factory, name):
+    url, bases = "https://git.invalid/bases", Repository(tmp_path_factory.mktemp("bases"))
+    bases.write({"db/kustomization.yaml": "resources: [db.yaml]", "db/db.yaml": [CHARTS, helm_release()]})
+    repo.write({"shop/kustomization.yaml": f"resources: ['{url}//db?{name}=v1']"})
+
+    def git(*words):
+        run("git", "-C", bases.root, "-c", "user.name=a", "-c", "user.email=a@example.com", *words)
+
+    def is_read(given):
+        result = repo.convert(kustomization(), flux_source(), checkouts={given: bases.root})
+        causes = [gap.cause.partition("; ")[2] for gap in result.gaps]
+        assert causes in ([], ["pass its files at v1 with --checkout 'URL?ref=v1=DIR'"])
+        assert ("db" in result.pipelines) == (not causes)
+        return not causes
+
+    assert is_read(f"{url}?ref=v1") and not is_read(f"{url}?ref=v2") and not is_read(url)
+    git("init")
+    git("commit", "--allow-empty", "--message=first")
+    git("tag", "--annotate", "--message=first", "v1")
+    assert is_read(url)
+    git("commit", "--allow-empty", "--message=second")
+    assert not is_read(url)
 
 
 def test_a_remote_component_of_the_app_itself_is_named(repo):

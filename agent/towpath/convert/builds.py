@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from towpath.convert.copies import Data
-from towpath.convert.folders import Checkouts, shown
+from towpath.convert.folders import Checkouts, ref_of, shown
 from towpath.convert.settings import Gap, Resource, Setting, Written, resources_in, typed
 from towpath.model.base import content_hash
 from towpath.model.errors import InputError
@@ -30,9 +30,15 @@ ARGO_KINDS = ("Application", "ApplicationSet", "AppProject")
 MENTIONS_DEPLOYERS = re.compile(rb"argoproj\.io/v1alpha1|\.fluxcd\.io/v\d")
 _PARTS = ("resources", "bases", "components")
 _RUN_PROGRAMS = ("helmCharts", "helmChartInflationGenerator", "generators")
-_REMOTE = "is remote, so any apps inside it are not converted; pass its files with --checkout URL=DIR"
+_REMOTE = "is remote, so any apps inside it are not converted"
 _UNBUILT = "is not built, so apps that it makes or changes are not converted; pass what kubectl prints"
 _URL = re.compile(r"\w+://\S+|git@\S+|[\w-]+(\.[\w-]+)+/\S+")
+
+
+def _remote(address: str) -> str:
+    if ref := ref_of(address):
+        return f"{_REMOTE}; pass its files at {ref} with --checkout 'URL?ref={ref}=DIR'"
+    return f"{_REMOTE}; pass its files with --checkout URL=DIR"
 
 
 def is_for_deployer(resource: Resource) -> bool:
@@ -68,7 +74,7 @@ class Folder:
             if path := folder._add_part(place, one.text()):
                 folder.components.append(posixpath.normpath(f"{folder.in_build(place)}/{path}"))
             else:
-                folder.left_out.append(one.resource.gap(one.path, _REMOTE))
+                folder.left_out.append(one.resource.gap(one.path, _remote(one.text())))
         return folder
 
     @property
@@ -78,7 +84,7 @@ class Folder:
     @property
     def gaps(self) -> list[Gap]:
         """Beside other apps, anything unseen may be or change one, and the Pipeline would leave that out."""
-        return [gap for gap in self.left_out if gap.cause == _REMOTE or self.holds_deployers]
+        return [gap for gap in self.left_out if gap.cause.startswith(_REMOTE) or self.holds_deployers]
 
     def in_build(self, entry: RepoPath) -> str:
         return f"{content_hash(bytes(entry.root))[:12]}/{entry.relative}"
@@ -123,7 +129,7 @@ class Folder:
                     elif not is_part and self._add_named(folder, item):
                         kept[name].append(item)
                     else:
-                        leave_out((name, index), _REMOTE if is_part else _UNBUILT)
+                        leave_out((name, index), _remote(item) if is_part else _UNBUILT)
             else:
                 kept[name] = value
         return kept
