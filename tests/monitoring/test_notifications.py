@@ -371,3 +371,32 @@ async def test_a_document_needs_its_role_and_filters_that_can_match(hub, server,
 def test_a_document_has_one_receiver_and_no_room_for_a_secret(spec, cause):
     with pytest.raises(ValueError, match=cause):
         ConfigureRequest(documents=[document("Notification", "ops", **spec)])
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["its claim has arrived", "it arrives afterwards"])
+async def test_a_server_that_is_stopped_while_it_claims_leaves_the_turn_free(hub, monkeypatch, is_late):
+    monkeypatch.setattr(lease, "TAKEOVER_SECONDS", float("inf"))
+    signer, claims = hub.signer("serve"), asyncio.Queue()
+    first, second = (NotificationTopic(hub.bus, signer, "towpath", lambda: [signer.key.public]) for _ in "12")
+
+    async def post(claim):
+        if claim.released or not is_late:
+            await second.post(claim)
+        claims.put_nowait(claim)
+        if not claim.released:
+            await asyncio.Event().wait()
+
+    async def take_turn(topic):
+        async with topic.following(), lease.hold_lease(topic):
+            return topic.claim.term
+
+    first.post = post
+    claiming = asyncio.create_task(take_turn(first))
+    claim = await claims.get()
+    claiming.cancel()
+    await asyncio.wait([claiming])
+    if is_late:
+        await second.post(claim)
+    async with second.following():
+        assert second.claim.released
+    assert await take_turn(second) == 2

@@ -107,35 +107,38 @@ class Notifier:
 @asynccontextmanager
 async def hold_lease(topic: NotificationTopic) -> AsyncIterator[None]:
     """Waits for our turn. Its body is ended with a TemporaryError once the turn may be another's."""
-    claim, began = await _win(topic)
+    holder, claim = secrets.token_hex(8), None
     try:
+        while True:
+            await _until_free(topic)
+            claim = SenderClaim(term=topic.claim.term + 1 if topic.claim else 1, holder=holder)
+            began = time.monotonic()
+            await topic.seen(await topic.post(claim))
+            if topic.claim != claim:
+                claim = None
+            elif time.monotonic() < began + HOLD_SECONDS:
+                break
         async with asyncio.TaskGroup() as tasks:
             keeping = tasks.create_task(_keep(topic, claim, began))
             yield
             keeping.cancel()
     finally:
-        with suppress(TowpathError, TimeoutError):
-            async with asyncio.timeout(_RELEASE_SECONDS):
-                await topic.post(claim.model_copy(update={"released": True}))
+        # Also a claim that we have not seen come back may have won.
+        if claim:
+            with suppress(TowpathError, TimeoutError):
+                async with asyncio.timeout(_RELEASE_SECONDS):
+                    await topic.post(claim.model_copy(update={"released": True}))
 
 
-async def _win(topic: NotificationTopic) -> tuple[SenderClaim, float]:
-    holder = secrets.token_hex(8)
-
+async def _until_free(topic: NotificationTopic) -> None:
     def is_free() -> bool:
         is_stale = time.monotonic() - topic.claimed_at >= TAKEOVER_SECONDS
         return topic.claim is None or topic.claim.released or is_stale
 
-    while True:
-        while not is_free():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RENEW_SECONDS / 3):
-                    await topic.until(is_free)
-        claim = SenderClaim(term=topic.claim.term + 1 if topic.claim else 1, holder=holder)
-        began = time.monotonic()
-        await topic.seen(await topic.post(claim))
-        if topic.claim == claim and time.monotonic() < began + HOLD_SECONDS:
-            return claim, began
+    while not is_free():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RENEW_SECONDS / 3):
+                await topic.until(is_free)
 
 
 async def _keep(topic: NotificationTopic, claim: SenderClaim, renewed: float) -> None:

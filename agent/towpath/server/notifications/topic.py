@@ -122,7 +122,8 @@ class NotificationTopic:
         if (
             known is None
             or claim.term > known.term
-            or (claim.term, claim.holder) == (known.term, known.holder)
+            # A claim whose sending was cancelled can still arrive, after its release.
+            or ((claim.term, claim.holder) == (known.term, known.holder) and not known.released)
         ):
             self.claim = claim
         # Also a loser's is a sign of life: after compaction, we may have taken the winner for one.
