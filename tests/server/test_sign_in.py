@@ -261,3 +261,17 @@ def test_sign_in_needs_a_protected_public_address(url):
         validate_strictly(
             ServeSettings, {"url": url, "signIn": {"issuer": "https://a.example", "clientId": "a"}}
         )
+
+
+async def test_a_renewal_whose_answer_is_lost_can_be_repeated_but_not_for_long(server, provider):
+    await provider.start()
+    due = await token_of(server, "ann")
+    provider.pass_minutes(6)
+    answers = [*await asyncio.gather(renew(server, due), renew(server, due)), await renew(server, due)]
+    assert [one.status for one in answers] == [200] * 3
+
+    provider.pass_minutes(6)
+    due = answers[-1].json["token"]
+    assert await whoami(server, (await renew(server, due)).json["token"]) == "ann@example.com"
+    provider.pass_minutes(1)
+    assert (await renew(server, due)).message == "the provider has ended the session: invalid_grant"

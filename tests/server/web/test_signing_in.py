@@ -37,9 +37,6 @@ async def test_two_people_sign_in_approve_stay_signed_in_and_sign_out(server, wa
     # Each refresh token works once, and two tabs want to use it.
     tab = await page.context.new_page()
     for _ in range(2):
-        # A page that is left in the middle of a renewal gives up its turn before the answer has come.
-        for one in (page, tab):
-            await one.goto("about:blank")
         provider.pass_minutes(6)
         await asyncio.gather(page.goto(server.url + DECISION), tab.goto(f"{server.url}/history"))
         for one in (page, tab):

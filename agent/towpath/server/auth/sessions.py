@@ -3,6 +3,7 @@
 It holds the provider's claims and not roles, which each call looks up. The journal says which were ended.
 """
 
+import asyncio
 import base64
 import os
 import secrets
@@ -11,6 +12,7 @@ import zlib
 from typing import Any, TypeVar
 
 import structlog
+from cachetools import TTLCache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -29,6 +31,9 @@ LONGEST_TOKEN = 4000
 """With its name, a cookie may have 4096 bytes."""
 OUTAGE_SECONDS = 3600
 """How long a check may be overdue because the provider cannot be reached."""
+REPEAT_SECONDS = 30
+"""For how long a renewal can be repeated."""
+_MOST_RENEWALS = 10_000
 _RETRY_SECONDS = 60
 _NONCE_BYTES = 12
 M = TypeVar("M", bound=Model)
@@ -80,6 +85,9 @@ class Sessions:
         # If one of these changes, earlier sessions cannot be opened.
         terms = ["sessions", url, settings.issuer, settings.client_id, settings.name_claim]
         self.cipher = Cipher(key.derive(canonical_json(terms).decode()))
+        self._renewals = TTLCache[tuple[str, float], asyncio.Task[Session], float](
+            _MOST_RENEWALS, REPEAT_SECONDS, timer=lambda: now()
+        )
 
     async def begin(self, code: str, verifier: str, configuration: Configuration) -> Session:
         claims, tokens = await self.provider.redeem(code, verifier, configuration)
@@ -93,9 +101,20 @@ class Sessions:
         )
 
     async def renew(self, session: Session, configuration: Configuration) -> Session:
-        """Providers may take a refresh token only once, so its holder must not renew twice at a time."""
-        if not (session.is_due and (refresh_token := session.refresh_token)):
+        """A provider may take a refresh token only once, and a page that is left may lose the answer.
+
+        So a renewal runs to its end, and for a short while whoever repeats it gets the same result.
+        """
+        if not (session.is_due and session.refresh_token):
             return session
+        key = (session.id, session.due)
+        renewal = self._renewals.get(key)
+        if renewal is None or (renewal.done() and (renewal.cancelled() or renewal.exception())):
+            renewal = asyncio.create_task(self._renewed(session, session.refresh_token, configuration))
+            self._renewals[key] = renewal
+        return await asyncio.shield(renewal)
+
+    async def _renewed(self, session: Session, refresh_token: str, configuration: Configuration) -> Session:
         pause = self.settings.recheck_after.total_seconds()
         try:
             tokens = await self.provider.refresh(refresh_token)
