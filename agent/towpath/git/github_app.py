@@ -14,7 +14,7 @@ from towpath.runtime.cache import Token
 from towpath.runtime.files import read_file
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.settings.git import GitHubApp, GitLogin
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 _TOKEN_SECONDS = 3600
 _NOT_INSTALLED = Token("", 600)
@@ -57,7 +57,7 @@ async def installation_token(
     api, assertion = api_of(login), _assertion(app)
     subject = f"GitHub App {app.id}: {api}"
     headers = {"Authorization": f"Bearer {assertion}", "Accept": "application/vnd.github+json"}
-    trust = trusting(login.ca_file, only=True) if login.ca_file else True
+    trust = web_trust(login.ca_file, only=True)
 
     async def ask(method: str, path: str, field: str, body: object = None) -> str | None:
         async with session.request(method, URL(api + path), json=body, allow_redirects=False) as response:

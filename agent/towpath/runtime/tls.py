@@ -17,3 +17,8 @@ def trusting(ca_file: Path | None, *, only: bool = False) -> ssl.SSLContext:
         except (ssl.SSLError, ValueError):
             raise InputError(f"{ca_file}: holds no certificate in PEM form") from None
     return context
+
+
+def web_trust(ca_file: Path | None, *, only: bool = False) -> ssl.SSLContext | bool:
+    """For an HTTP session. Without a file it takes aiohttp's context, which has read the system's already."""
+    return trusting(ca_file, only=only) if ca_file else True

@@ -23,7 +23,7 @@ from towpath.runtime.listening import listen
 from towpath.runtime.monitoring import Readiness
 from towpath.runtime.settings.process import Settings
 from towpath.runtime.settings.serve import ServeSettings
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 from towpath.server.application import build_application
 from towpath.server.auth.oidc import Issuers
 from towpath.server.follower import SharedFollower
@@ -54,7 +54,7 @@ async def run_server(
     log, serve = structlog.get_logger(), settings.serve
     journal = SharedFollower(settings, bus)
     keys = Keys(journal, settings.coordinator.admins)
-    trust = trusting(serve.issuer_ca_file) if serve.issuer_ca_file else True
+    trust = web_trust(serve.issuer_ca_file)
     async with (
         http_session(_ISSUER_TIMEOUT, trust=trust, proxied=True) as session,
         open_relay(bus, keys.access, serve.records_per_minute) as relay,

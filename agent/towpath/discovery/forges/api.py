@@ -18,7 +18,7 @@ from towpath.runtime.cache import MemoryCache
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.rate_limit import RateLimit
 from towpath.runtime.settings.forges import ForgeSettings
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 _PATIENCE = aiohttp.ClientTimeout(total=30, connect=10)
 _LARGEST_ANSWER = 32 * 2**20
@@ -53,7 +53,7 @@ class _Answer(NamedTuple):
 class Api:
     def __init__(self, settings: ForgeSettings, url: str, writes: RateLimit | None = None) -> None:
         self.url, self._writes = url, writes
-        trust = trusting(settings.ca_file, only=True) if settings.ca_file else True
+        trust = web_trust(settings.ca_file, only=True)
         self._session = http_session(
             _PATIENCE, trust=trust, proxied=True, cookie_jar=aiohttp.DummyCookieJar()
         )

@@ -20,7 +20,7 @@ from towpath.runtime.extras import require_extra
 from towpath.runtime.files import read_secret
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.settings.serve import NotificationSettings
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 from towpath.server.notifications.topic import QueuedNotice
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -58,7 +58,7 @@ async def call_webhook(
         **({"traceparent": queued.traceparent} if queued.traceparent else {}),
     }
     try:
-        trust = trusting(settings.ca_file) if settings.ca_file else True
+        trust = web_trust(settings.ca_file)
         # A session of its own, so that receivers share neither connections nor cookies.
         async with (
             http_session(_TIMEOUT, trust=trust, proxied=True) as session,
