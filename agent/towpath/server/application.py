@@ -11,9 +11,9 @@ from towpath.model.errors import TowpathError
 from towpath.model.events.api import BUS, UPDATES
 from towpath.rules.auth.access import Refusal
 from towpath.runtime.settings.serve import PageSettings
-from towpath.server.api import ROUTERS
 from towpath.server.api.openapi import describe
 from towpath.server.api.responses import error_response
+from towpath.server.api.routers import ROUTERS
 from towpath.server.errors import HttpError
 from towpath.server.services import Services
 from towpath.server.web.routes import page_routes, unknown_page

@@ -10,8 +10,8 @@ from towpath.bus.signatures import CONTENT_TYPE
 from towpath.model.base import Model
 from towpath.model.events import api
 from towpath.model.events.request_catalog import API_REQUESTS
-from towpath.server.api import ROUTERS
 from towpath.server.api.envelopes import Envelope
+from towpath.server.api.routers import ROUTERS
 
 _REFERENCE = "#/components/schemas/{model}"
 _BODIES: tuple[type[Model], ...] = (Envelope, api.SignInCode, *API_REQUESTS)
