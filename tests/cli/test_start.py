@@ -1,14 +1,19 @@
 """What a command loads, and how its process ends. These start the real interpreter, not a fork."""
 
+import inspect
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
+import typer
+from pydantic import Field
 
+from towpath.bus.keys import PrivateKey
+from towpath.cli.main import build
 from towpath.install.certificates import Authority, as_pem
-
-HEAVY = ("kubernetes_asyncio", "git", "aiohttp", "aiokafka", "structlog", "jinja2", "prometheus_client")
+from towpath.model.base import Model
 
 
 def python(script, *arguments, **options):
@@ -22,22 +27,79 @@ def loaded_by(script, *arguments, **options):
     return set(ran.stdout.split())
 
 
-def test_a_plain_request_loads_no_rules_views_documents_or_styles():
+@pytest.fixture
+def settings(tmp_path):
+    """Of a Kafka that is not there, so that a command stops once it has loaded all that it needs."""
+    (key := PrivateKey()).save(tmp_path / "key")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"kafka://127.0.0.1:{closed.getsockname()[1]}"
+        (file := tmp_path / "s.yaml").write_text(
+            f"bus: {{url: '{url}'}}\nkey: key\ncoordinatorKeys: [{key.public}]"
+        )
+        yield file
+
+
+@pytest.mark.parametrize(
+    ("command", "libraries", "spared"),
+    [
+        (
+            "release shop 1",
+            "cryptography.hazmat.primitives.serialization",
+            "rules views model.documents.source model.events.status runtime.settings.process",
+        ),
+        (
+            "status",
+            "cryptography.hazmat.primitives.hashes, cronsim, rich.console",
+            "rules.decide views.reports views.history.narrator runtime.settings.process",
+        ),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(settings, command, libraries, spared):
+    script = f"""
+import sys, aiokafka, cachetools, pydantic.types, typer, yaml, {libraries}
+allowed = {{name.partition(".")[0] for name in sys.modules}} | sys.stdlib_module_names | {{"towpath"}}
+from towpath.cli.main import main
+try:
+    main()
+finally:
+    print(*(name for name in sys.modules if name.partition(".")[0] not in allowed))
+    print(*(name.removeprefix("towpath.") for name in sys.modules if name.startswith("towpath.")))
+"""
+    ran = python(script, *command.split(), "--config", settings)
+    assert "cannot reach Kafka" in ran.stderr
+    other_libraries, ours = (set(line.split()) for line in ran.stdout.splitlines())
+    assert not other_libraries
+    assert "bus.kafka" in ours
+    assert not ours & set(spared.split())
+
+
+def test_an_accepted_request_is_shown_without_rich():
     loaded = loaded_by("""
-from towpath.cli import request_flags, requests
-from towpath.cli.commands import release
+from towpath.cli import requests
 from towpath.model.events.requests import Answer, ReleaseRequest
-request = request_flags.checked(ReleaseRequest, app="shop", version="1")
+request = ReleaseRequest(app="shop", version="1")
 requests.Results([request], requests.Format.TEXT).answered(0, Answer(accepted=True, message="accepted"))
 """)
-    assert {"accepted", "towpath.client.requests"} <= loaded
-    assert not loaded & {*HEAVY, "rich", "towpath.rules", "towpath.views", "towpath.model.documents.kinds"}
+    assert "accepted" in loaded
+    assert "rich" not in loaded
 
 
-def test_status_loads_no_other_commands_reports():
-    loaded = loaded_by("import towpath.cli.queries.status, towpath.cli.terminal.status")
-    assert "towpath.views.status.overview" in loaded
-    assert not loaded & {*HEAVY, "towpath.views.reports", "towpath.views.history.narrator"}
+def test_each_command_is_built_alone():
+    for name in typer.main.get_command(build()).commands:
+        assert list(typer.main.get_command(build(name)).commands) == [name]
+
+
+def test_a_model_is_built_without_parsing_the_signature_of_a_built_in(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(inspect, "_signature_fromstr", lambda _, kind, *__: parsed.append(kind))
+
+    class Lists(Model):
+        names: list[str] = Field(default_factory=list)
+
+    assert Lists().names == []
+    assert Lists().names is not Lists().names
+    assert not parsed
 
 
 def test_an_agent_in_a_pod_logs_in_without_kubernetes_asyncio(tmp_path):

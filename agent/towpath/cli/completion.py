@@ -49,7 +49,7 @@ def _offer(
     from towpath.client.installation import connect
     from towpath.model.errors import TowpathError
     from towpath.runtime.lifetime import run_main
-    from towpath.runtime.settings.loader import load_settings
+    from towpath.runtime.settings.loader import load_client_settings
 
     # While a flag lacks its value, the arguments before it have not been assigned yet.
     app, config = ctx.params.get("app") or next(iter(ctx.args), None), ctx.params.get("config")
@@ -57,7 +57,7 @@ def _offer(
     async def look() -> list[str]:
         async with (
             asyncio.timeout(_PATIENCE_SECONDS),
-            connect(load_settings(Path(config) if config else None)) as installation,
+            connect(load_client_settings(Path(config) if config else None)) as installation,
             follow(installation, [app] if app else None) as follower,
         ):
             return [name for name in dict.fromkeys(names(follower, app)) if name.startswith(incomplete)]

@@ -1,4 +1,4 @@
-"""The `towpath` command. Only the module of the chosen command is imported, so that it starts quickly."""
+"""The `towpath` command. Only the chosen command is imported and built, so that it starts quickly."""
 
 import gc
 import importlib
@@ -60,9 +60,22 @@ def build(command: str | None = None) -> typer.Typer:
     )
     chosen = [module for module, commands in _MODULES.items() if command in commands.split()]
     for module in chosen or _MODULES:
-        root.add_typer(importlib.import_module(f"towpath.cli.commands.{module}").commands)
+        commands = importlib.import_module(f"towpath.cli.commands.{module}").commands
+        root.add_typer(_only(command, commands) if chosen else commands)
     _make_strict(root)
     return root
+
+
+def _only(name: str | None, commands: typer.Typer) -> typer.Typer:
+    """Typer makes a validator for every flag of every command that it is given."""
+    kept = typer.Typer()
+    kept.registered_groups = [group for group in commands.registered_groups if group.name == name]
+    kept.registered_commands = [
+        one
+        for one in commands.registered_commands
+        if name == (one.name or getattr(one.callback, "__name__", ""))
+    ]
+    return kept
 
 
 def main() -> None:

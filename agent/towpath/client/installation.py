@@ -34,7 +34,7 @@ class BusInstallation:
     def journal_of(self, key: str) -> Partition:
         return Partition(topics.JOURNAL, self.partition_of(key))
 
-    def open(self, record: Record, expected: Iterable[type[P]]) -> Event[P]:
+    def open(self, record: Record, expected: Iterable[type[P]]) -> "Event[P]":
         """Raises Unacceptable unless a coordinator signed it."""
         return open_event(record, self.name, self.coordinator_keys, expected)
 

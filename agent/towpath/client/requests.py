@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
 from towpath.bus.keys import PrivateKey
-from towpath.bus.signatures import Signer, Unacceptable
+from towpath.bus.signatures import Signer, Unacceptable, event_of
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
@@ -58,7 +58,7 @@ async def send(
 async def send_event(
     installation: BusInstallation,
     signer: Signer,
-    event: Event[Request],
+    event: "Event[Request]",
     timeout: timedelta,
     *,
     may_be_repeated: bool = False,
@@ -71,6 +71,7 @@ async def send_event(
 
     async def ask(reader: Reader) -> Reply:
         await bus.publish(message)
+        event_of(Reply).model_rebuild()  # While the coordinator decides, and not after.
         async with _Listener(installation, event.id, [digest]).within(timeout) as listener:
             return await listener.wait(reader)
 
@@ -100,7 +101,7 @@ async def send_event(
 async def withdraw(
     installation: BusInstallation,
     signer: Signer,
-    event: Event[Request],
+    event: "Event[Request]",
     since: int = 0,
     copies: Sequence[str] = (),
 ) -> Reply:

@@ -32,7 +32,7 @@ from towpath.model.text.scalars import typed_unless_lossy
 KubeObject = dict[str, Any]
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 # pydantic asks each factory for its signature, which for a built-in type means tokenizing its docstring.
-_PLAIN_FACTORIES: dict[object, Callable[[], object]] = {list: list, dict: dict}
+_PLAIN_FACTORIES: dict[object, Callable[[], object]] = {list: lambda: [], dict: lambda: {}}  # noqa: PIE807
 
 
 class Mutable(BaseModel):
@@ -47,10 +47,14 @@ class Mutable(BaseModel):
     )
 
     @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for field in cls.model_fields.values():
+            field.default_factory = _PLAIN_FACTORIES.get(field.default_factory, field.default_factory)
+
+    @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:
         """Parts first. pydantic reuses a part that is built, and builds any other anew in each whole."""
         for field in cls.model_fields.values():
-            field.default_factory = _PLAIN_FACTORIES.get(field.default_factory, field.default_factory)
             for part in models_in(field.annotation):
                 if not part.__pydantic_complete__:
                     part.model_rebuild()

@@ -10,7 +10,7 @@ from towpath.model.base import Duration, Model, Name, PublicKey, SourceRevision,
 from towpath.model.documents.validation import DocumentMistake
 from towpath.model.errors import InputError
 from towpath.model.events.envelope import Payload
-from towpath.model.events.plans import PlanOrdered
+from towpath.model.events.plan_answer import PlanOrdered
 from towpath.model.state.actor import ActorName
 from towpath.model.state.discovery import Finding
 from towpath.model.state.release_inputs import ImageChoice, Origin
@@ -358,7 +358,9 @@ class Answer(Model):
     """The plan that it ordered."""
 
 
-WITHDRAWN = Answer(accepted=False, withdrawn=True, message="it was withdrawn before it was decided")
+WITHDRAWN = Answer.model_construct(
+    accepted=False, withdrawn=True, message="it was withdrawn before it was decided"
+)
 
 
 class Reply(Payload):
