@@ -9,6 +9,7 @@ import sys
 
 # Tests kill and pause these, or they leave processes behind.
 _LASTING = ("agent", "coordinator", "serve", "discover", "standalone", "sandbox", "demo", "tools")
+_BRIEF = (["sandbox", "kill"], ["sandbox", "pause"], ["sandbox", "start"], ["sandbox", "down"])
 _FORWARDED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 
 
@@ -17,7 +18,8 @@ def _start_it_for_real():
 
 
 def main():
-    if any(one in _LASTING for one in sys.argv[1:2]) or any(map(os.isatty, range(3))):
+    is_lasting = any(one in _LASTING for one in sys.argv[1:2]) and sys.argv[1:3] not in _BRIEF
+    if is_lasting or any(map(os.isatty, range(3))):
         _start_it_for_real()
     server = _socket.socket(_socket.AF_UNIX)
     server.connect(os.path.join(os.path.dirname(sys.argv[0]), "socket"))

@@ -14,9 +14,23 @@ import threading
 import traceback
 from contextlib import suppress
 
-_PACKAGES = ("cli", "client", "views", "rules", "model", "bus", "install", "kube", "convert")
+_PACKAGES = (
+    "cli",
+    "client",
+    "views",
+    "rules",
+    "model",
+    "bus",
+    "install",
+    "kube",
+    "convert",
+    "render",
+    "sandbox",
+)
 # The interpreter or a library reads these once, when it starts.
 _READ_AT_THE_START = ("LC_", "LANG", "TZ", "SSL_", "PYTHON")
+# Python itself sets this in the client, if the caller's variables name no locale.
+_COERCED_LOCALE = ("LC_CTYPE", "C.UTF-8")
 
 
 def serve(listener):
@@ -45,7 +59,8 @@ def _load():
     for name in _PACKAGES:
         package = importlib.import_module(f"towpath.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
     models = [Mutable]
     for model in models:
         models += model.__subclasses__()
@@ -60,7 +75,7 @@ def _answer(client):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     length, files, _, _ = socket.recv_fds(client, 4, 3)
     call = marshal.loads(client.recv(int.from_bytes(length, "big"), socket.MSG_WAITALL))
-    variables = call[1].items()
+    variables = call[1].items() - {_COERCED_LOCALE}
     if any(name.startswith(_READ_AT_THE_START) and os.environ.get(name) != text for name, text in variables):
         return
     if (command := os.fork()) == 0:
