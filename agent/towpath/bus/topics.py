@@ -43,6 +43,19 @@ def promotions(cluster: str) -> str:
     return f"promotions.{cluster}"
 
 
+SHARED_ORDERS = promotions("_shared")
+"""For the clusters that come over HTTPS. The rights that servers have to `promotions.` cover it."""
+
+
+def shared_key(cluster: str, key: str) -> str:
+    return f"{cluster}/{key}"
+
+
+def split_shared_key(shared: str) -> tuple[str, str]:
+    cluster, _, key = shared.partition("/")
+    return cluster, key
+
+
 def required_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic]:
     return [
         _kept(REQUESTS, partitions, _WEEK),
@@ -65,7 +78,8 @@ def index_topic(partitions: int) -> Topic:
 
 def all_topics(partitions: int, clusters: Iterable[str] = ()) -> list[Topic]:
     """What to ask a Kafka team for."""
-    return [*required_topics(partitions), index_topic(partitions), *map(promotions_topic, clusters)]
+    optional = [index_topic(partitions), _compacted(SHARED_ORDERS)]
+    return [*required_topics(partitions), *optional, *map(promotions_topic, clusters)]
 
 
 async def partition_count(bus: Bus, default: int) -> int:

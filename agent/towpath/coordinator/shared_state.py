@@ -6,9 +6,11 @@ import structlog
 
 from towpath.bus import topics
 from towpath.bus.interface import Partition
-from towpath.bus.signatures import Refusals
+from towpath.bus.signatures import Refusals, Signer
 from towpath.client.bus_follower import BusFollower, follow_bus
 from towpath.client.installation import BusInstallation
+from towpath.client.roll_calls import records_between
+from towpath.model.errors import TemporaryError
 from towpath.model.events.requests import SYSTEM
 from towpath.rules.world import World
 from towpath.runtime.retry import retry
@@ -60,6 +62,29 @@ class SharedState:
                     )
                 )
             )
+
+    async def call_rolls(self, signer: Signer) -> None:
+        """For one of the coordinators, until it is cancelled."""
+        last = 0
+        while True:
+            follower = await self._having_heard(last)
+            last = follower.presence.position
+            messages = follower.presence.roll_call(signer, follower.configuration)
+            try:
+                await self._installation.bus.publish_all(messages)
+            except TemporaryError as error:
+                structlog.get_logger().warning("could not store a roll call", cause=str(error))
+            last += len(messages)
+
+    async def _having_heard(self, since: int) -> BusFollower:
+        """Enough heartbeats for a roll call."""
+        async with self._moved:
+            while not (
+                (follower := self._follower)
+                and follower.presence.position >= since + records_between(follower.configuration)
+            ):
+                await self._moved.wait()
+            return follower
 
     async def _follow(self) -> None:
         async with follow_bus(self._installation, apps=(), refusals=self._refusals) as follower:

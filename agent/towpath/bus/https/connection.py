@@ -1,6 +1,7 @@
 """Signed calls to the relay, through whatever lies between."""
 
 import asyncio
+import random
 import socket
 import ssl
 import time
@@ -28,6 +29,8 @@ A = TypeVar("A", bound=Model)
 
 # A waiting read is silent, so only the kernel can find that the other end has gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 2}
+LONGEST_PAUSE_SECONDS = 15
+_OUTAGE_PER_PAUSE = 4
 
 
 class Interrupted(TemporaryError):
@@ -49,6 +52,8 @@ class Connection:
         self.instances: set[str] = set()
         """Of the servers that have answered so far."""
         self.answered_at = float("-inf")
+        self._failing_since: float | None = None
+        self._pause_until = 0.0
 
     async def call(self, operation: str, body: Model, answer: type[A]) -> A:
         """Repeats what was interrupted. A record may so be stored twice, which every reader allows for."""
@@ -68,7 +73,9 @@ class Connection:
     async def attempt(
         self, operation: str, body: Model, answer: type[A], seconds: float | None = None, wait: float = 0
     ) -> A:
-        content = body.model_dump_json().encode()
+        if (pause := self._pause_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        content, began = body.model_dump_json().encode(), time.monotonic()
         proof = Proof.of(self._key, operation, content, round(time.time() + self._clock_lag))
         try:
             async with self._session.post(
@@ -80,14 +87,21 @@ class Connection:
             ) as response:
                 received = await response.read()
         except WEB_ERRORS as error:
+            self._note_failure(began, wait)
             # Not even a bad certificate may stop an agent, which has drift to repair meanwhile.
             raise Interrupted(str(web_failure(self._url, error))) from None
         if not (instance := response.headers.get(INSTANCE_HEADER)):
             cause = f"{self._url}: something other than `towpath serve` answered {response.status}"
             if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                 raise TemporaryError(f"{cause}; let the proxy in front of it pass request bodies of 2 MB")
+            self._note_failure(began, wait)
             raise Interrupted(cause)
         self.instances.add(instance)
+        asked = response.headers.get("retry-after", "")
+        if response.status == HTTPStatus.SERVICE_UNAVAILABLE and asked.isdecimal():
+            self._note_failure(began, 0, at_least=int(asked))
+        else:
+            self._failing_since, self._pause_until = None, 0
         try:
             if response.status != HTTPStatus.OK:
                 raise self._refusal(response, Trouble.model_validate_json(received).message)
@@ -95,6 +109,15 @@ class Connection:
             return answer.model_validate_json(received)
         except ValidationError:
             raise Interrupted(f"{self._url}: the answer was damaged on the way") from None
+
+    def _note_failure(self, began: float, wait: float, at_least: int = 0) -> None:
+        """All calls pause, the longer the longer it has lasted, so that a fleet comes back spread out."""
+        now = time.monotonic()
+        if wait and now - began > 1:
+            return  # A proxy may have cut a waiting read, which is no trouble.
+        self._failing_since = self._failing_since or began
+        pause = min(max(at_least, (now - self._failing_since) / _OUTAGE_PER_PAUSE), LONGEST_PAUSE_SECONDS)
+        self._pause_until = now + pause * random.uniform(0.25, 1)
 
     def _refusal(self, response: aiohttp.ClientResponse, cause: str) -> Exception:
         message = f"{self._url}: {harmless(cause[:500])}"

@@ -114,11 +114,17 @@ class HealthRule(_Document):
     spec: HealthRuleSpec
 
 
+Via = Literal["https", "bus"]
+
+
 class ClusterSpec(Model):
     keys: list[PublicKey] = Field(min_length=1)
     """Its agent's. Two overlap while one is rotated."""
     suspended: bool = False
     """Rollouts go on without it, and it catches up afterwards."""
+    via: Via | None = None
+    """With `https` it needs no topic of its own, and its agent must come through a server. With `bus` it has
+    one, and its agent may come either way. Left out, it stays as it is, which at first is `bus`."""
 
 
 class Cluster(_Document):

@@ -82,7 +82,7 @@ async def _survey(settings: BusSettings, clusters: Sequence[str], create: bool, 
         rows.append(_row(settings, topic, state, problems))
     _show_topics(rows, output)
     if not clusters:
-        tell("each cluster needs a topic too: add --cluster NAME")
+        tell("a cluster whose agent is on the bus itself needs a topic too: add --cluster NAME")
     if any(row["problems"] for row in rows):
         raise typer.Exit(ExitCode.FAILED)
 
