@@ -16,6 +16,7 @@ from towpath.sandbox.node.volumes import unbound_claim
 
 _LONGEST_RECHECK = 3.0
 _FAILED_PULL_SHOWS = 0.5
+_LONGEST_PULL_BACK_OFF = 300.0
 _FIRST_RESTART = 0.5
 _LONGEST_RESTART = 60.0
 
@@ -122,18 +123,25 @@ class _PodLife:
 
     async def _pull(self, container: Json) -> PulledImage:
         name = container["image"]
-        delays = backoff(0.5, _LONGEST_RECHECK)
+        delays, gaps = backoff(0.5, _LONGEST_RECHECK), backoff(0.5, _LONGEST_PULL_BACK_OFF)
+        shown, show_again, clock = "", 0.0, asyncio.get_running_loop().time
         while True:
             try:
                 return await self._puller.pull(ImageReference.parse(name))
             except InputError as error:
                 await self._wait(container, "InvalidImageName", str(error))
             except TemporaryError as error:
-                # As with a kubelet, each failed try shows for a while, and then the back-off does.
-                await self._wait(container, "ErrImagePull", f'failed to pull image "{name}": {error}')
-                await asyncio.sleep(_FAILED_PULL_SHOWS)
-                await self._wait(container, "ImagePullBackOff", f'Back-off pulling image "{name}": {error}')
+                # A new image is found soon, but the status changes as seldom as under a kubelet.
+                if str(error) != shown or clock() >= show_again:
+                    shown, show_again = str(error), clock() + next(gaps)
+                    await self._show_failed_pull(container, shown)
             await asyncio.sleep(next(delays))
+
+    async def _show_failed_pull(self, container: Json, cause: str) -> None:
+        name = container["image"]
+        await self._wait(container, "ErrImagePull", f'failed to pull image "{name}": {cause}')
+        await asyncio.sleep(_FAILED_PULL_SHOWS)
+        await self._wait(container, "ImagePullBackOff", f'Back-off pulling image "{name}": {cause}')
 
     async def _crash(self, container: Json) -> None:
         status = self._status.containers[container["name"]]
