@@ -16,6 +16,7 @@ from towpath.render.helm.api_proxy import ApiProxy
 from towpath.render.manifests import manifests_in, read_manifests
 from towpath.render.request import LiveTarget
 from towpath.render.sops import safe_message
+from towpath.runtime.programs import find_program
 from towpath.runtime.subprocesses import Finished
 
 SKIP_SCHEMA = "--skip-schema-validation"
@@ -40,6 +41,7 @@ UNREACHABLE = re.compile(
     r"dial tcp|connection (refused|reset)|(i/o|handshake) timeout|deadline exceeded|cluster unreachable"
     r'|": (unexpected )?EOF|unable to handle the request|(: |code )(429|50[0234])\b|(?i:too ?many ?requests)'
 )
+_versions: dict[tuple[int, int, int], bytes] = {}
 
 
 class SchemaRejection(InputError):
@@ -90,7 +92,12 @@ async def cluster_flags(context: RenderContext, live: LiveTarget, proxy: ApiProx
 
 
 async def _is_helm_3(context: RenderContext) -> bool:
-    return (await run_helm(context, "version", "--short")).stdout.startswith(b"v3.")
+    """Asking takes as long as a small render, so it is asked again only when the program has changed."""
+    found = find_program(_program(context)).stat()
+    build = (found.st_dev, found.st_ino, found.st_ctime_ns)
+    if not _versions.get(build):
+        _versions[build] = (await run_helm(context, "version", "--short")).stdout
+    return _versions[build].startswith(b"v3.")
 
 
 async def _without_checks(chart: Path, run: Callable[[], Awaitable[Finished]]) -> Finished:
@@ -132,6 +139,10 @@ def _file(chart: str, source: str) -> str:
 # Helm, with none of the plugins, repositories or cluster settings of whoever started the process.
 
 
+def _program(context: RenderContext) -> str:
+    return context.source.helm.program if context.source.helm else "helm"
+
+
 def home(context: RenderContext) -> Path:
     return context.scratch / "helm"
 
@@ -154,5 +165,5 @@ async def run_helm(
         "HELM_CONFIG_HOME": str(home(context) / "config"),
         "HELM_DATA_HOME": str(home(context) / "data"),
     }
-    program = context.source.helm.program if context.source.helm else "helm"
+    program = _program(context)
     return await context.run(program, *arguments, stdin=stdin, env=isolated, server=server, on_start=on_start)
