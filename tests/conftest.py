@@ -3,7 +3,9 @@
 import gc
 import os
 import secrets
+import shutil
 import signal
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,16 +17,20 @@ from tests.support.sandbox import running_sandbox
 from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
 from tests.support.waiting import complete
 from towpath.sandbox.clusters import Etcd, LocalCluster
-from towpath.sandbox.kafka import Kafka, launch_broker
+from towpath.sandbox.kafka import KAFKA, Kafka, launch_broker
 from towpath.sandbox.processes import Supervisor
 from towpath.sandbox.registry.process import Registry
 from towpath.sandbox.repository import Repository
 
-_SANDBOX = pytest.StashKey()
+_RUNNING, _LAST_USES, _PLACE, _BROKER = (pytest.StashKey() for _ in range(4))
+_SERVICES = ("sandbox", "kafka", "cluster")
+# Tests name the bus by these parameters, and their fixtures then ask for the broker.
+_BUS_PARAMETERS = ("kind", "bus", "bus_url")
 _LONGEST_FIRST = ("differential", "drills", "install", "e2e", "agent", "kube", "web", "bus", "simulation")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.stash[_RUNNING] = {service: ExitStack() for service in _SERVICES}
     # The API servers and the other Go programs then spend less on collecting garbage and on looking for work.
     os.environ.setdefault("GOGC", "300")
     os.environ.setdefault("GOMAXPROCS", "1")
@@ -38,12 +44,35 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file stays with one worker, and so do all that share the sandbox. The longest start first."""
-    with_sandbox = {item.path for item in items if "sandbox" in item.fixturenames}
+    """A file stays with one worker, and so do all that share the sandbox, or the broker.
+
+    Those that need a service come first, so that it can be stopped. Among them the longest start first.
+    """
+    needs = defaultdict(set)
     for item in items:
-        group = "sandbox" if item.path in with_sandbox else f"{item.path.parent.name}-{item.path.stem}"
-        item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: (item.path not in with_sandbox, _rank(item.path)))
+        needs[item.path] |= _services_of(item)
+    groups = {file: _group(file, services) for file, services in needs.items()}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups[item.path]))
+
+    def turn(file):
+        is_long = file.parent.name in ("drills", "install")
+        is_early = groups[file] == "sandbox", groups[file] == "kafka", is_long or bool(needs[file])
+        return *(not one for one in is_early), _rank(file)
+
+    items.sort(key=lambda item: turn(item.path))
+
+
+def _services_of(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_on_kafka = any(parameters.get(name) in ("kafka", "https-kafka") for name in _BUS_PARAMETERS)
+    return {*_SERVICES} & {*item.fixturenames, *["kafka"] * is_on_kafka}
+
+
+def _group(file, services):
+    if "sandbox" in services:
+        return "sandbox"
+    return "kafka" if services == {"kafka"} else f"{file.parent.name}-{file.stem}"
 
 
 def _rank(file):
@@ -52,7 +81,11 @@ def _rank(file):
     )
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    last = {service: place for place, item in enumerate(session.items) for service in _services_of(item)}
+    for place, item in enumerate(session.items):
+        item.stash[_PLACE] = place
+    session.stash[_LAST_USES] = last
     # As the services do. Otherwise each full collection walks over every module and test.
     gc.freeze()
     gc.set_threshold(10_000)
@@ -60,11 +93,11 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item, nextitem):
-    """Even an idle sandbox takes a quarter of a core from the tests that follow."""
-    if nextitem and "sandbox" in item.fixturenames:
-        later = item.session.items[item.session.items.index(item) + 1 :]
-        if not any("sandbox" in one.fixturenames for one in later):
-            item.config.stash.get(_SANDBOX, ExitStack()).close()
+    """Even an idle service takes time from the tests that follow, and more for all that was left in it."""
+    last_uses = item.session.stash[_LAST_USES]
+    for service in [one for one, last in last_uses.items() if nextitem and nextitem.stash[_PLACE] > last]:
+        del last_uses[service]
+        item.config.stash[_RUNNING][service].close()
 
 
 @pytest.fixture(scope="session")
@@ -75,20 +108,27 @@ def supervisor(tmp_path_factory):
     supervisor.kill_all()
 
 
-@pytest.fixture(scope="session")
-def kafka(supervisor):
-    broker = Kafka()
-    # Nothing restarts it, and a stall must not fence it.
-    never_fenced = {"broker.session.timeout.ms": 120_000}
-    complete(launch_broker(supervisor, broker.address, broker.settings() | never_fenced))
-    return broker
+@pytest.fixture
+def kafka(supervisor, pytestconfig):
+    """A test that asks for it unannounced, after it was stopped, gets a new one."""
+    if supervisor.process(KAFKA) is None:
+        shutil.rmtree(supervisor.home(KAFKA))
+        broker = pytestconfig.stash[_BROKER] = Kafka()
+        # Nothing restarts it, and a stall must not fence it.
+        never_fenced = {"broker.session.timeout.ms": 120_000}
+        complete(launch_broker(supervisor, broker.address, broker.settings() | never_fenced))
+        pytestconfig.stash[_RUNNING]["kafka"].callback(supervisor.kill, KAFKA)
+    return pytestconfig.stash[_BROKER]
 
 
 @pytest.fixture(scope="session")
-def cluster(supervisor):
+def cluster(supervisor, pytestconfig):
+    others = set(supervisor.names())
     etcd, cluster = Etcd(), LocalCluster.create(supervisor, "test")
     complete(etcd.launch(supervisor))
     complete(cluster.launch(supervisor, etcd))
+    for part in set(supervisor.names()) - others:
+        pytestconfig.stash[_RUNNING]["cluster"].callback(supervisor.kill, part)
     return ClusterHandle(cluster.kubeconfig, cluster.name, cluster.registry.address)
 
 
@@ -103,7 +143,7 @@ def build_registry(supervisor):
 def sandbox(tmp_path_factory, pytestconfig):
     """For end-to-end tests. They may kill its parts, so it shares no process with the fixtures above."""
     folder, clusters = tmp_path_factory.mktemp("sandbox"), ["lab", "us", "eu", "ap"]
-    with pytestconfig.stash.setdefault(_SANDBOX, ExitStack()) as stack:
+    with pytestconfig.stash[_RUNNING]["sandbox"] as stack:
         yield stack.enter_context(running_sandbox(folder, clusters, "kafka"))
 
 
@@ -127,8 +167,11 @@ def app(new_app):
 
 @pytest.fixture(scope="session")
 def corpus():
-    folder = Path(os.environ.get("TOWPATH_CORPUS") or Path(__file__).parents[2] / "shared/corpus").resolve()
+    named = os.environ.get("TOWPATH_CORPUS")
+    folder = Path(named or Path(__file__).parents[2] / "shared/corpus").resolve()
     if not folder.is_dir():
+        if named:
+            pytest.fail(f"TOWPATH_CORPUS names {folder}, which is not a folder", pytrace=False)
         pytest.skip(f"other projects' manifests are not part of this repository, and {folder} is absent")
     return folder
 

@@ -23,7 +23,7 @@ def until(condition, timeout=PATIENCE):
         except AssertionError as error:
             outcome = error
         _fail_if_late(condition, outcome, give_up, timeout)
-        time.sleep(_pause_after(began))
+        time.sleep(_pause_after(began, give_up - timeout))
 
 
 async def eventually(condition, timeout=PATIENCE):
@@ -38,7 +38,7 @@ async def eventually(condition, timeout=PATIENCE):
         except AssertionError as error:
             outcome = error
         _fail_if_late(condition, outcome, give_up, timeout)
-        await asyncio.sleep(_pause_after(began))
+        await asyncio.sleep(_pause_after(began, give_up - timeout))
 
 
 def complete(coroutine):
@@ -50,9 +50,10 @@ def complete(coroutine):
             raise first_cause(group) from None
 
 
-def _pause_after(began):
-    """A condition that runs a program must leave the cores to what it waits for."""
-    return min(max(_PAUSE, time.monotonic() - began), _LONGEST_PAUSE)
+def _pause_after(began, first_began):
+    """A condition that runs a program must leave the cores to others, and the more so the longer it waits."""
+    cost, waited = time.monotonic() - began, began - first_began
+    return min(max(_PAUSE, cost, min(cost * waited, waited / 5)), _LONGEST_PAUSE)
 
 
 def _fail_if_late(condition, outcome, give_up, timeout):
