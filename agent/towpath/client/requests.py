@@ -31,6 +31,8 @@ _REPLIES = Partition(topics.REPLIES)
 T = TypeVar("T")
 PATIENCE = timedelta(seconds=10)
 """For a withdrawal."""
+_REPLY_IS_KEPT = timedelta(minutes=30)
+"""Half the retention of the replies."""
 
 
 def signing_key(settings: ClientSettings) -> PrivateKey | None:
@@ -87,7 +89,8 @@ async def send_event(
             account=event.account,
             identities=event.identities,
         )
-        return await withdraw(installation, signer, withdrawal, start[_REPLIES], [digest])
+        kept_until = event.time + _REPLY_IS_KEPT
+        return await withdraw(installation, signer, withdrawal, start[_REPLIES], [digest], kept_until)
 
     async with bus.reader(dict(start)) as reader:
         noun = "this attempt" if may_be_repeated else "the request"
@@ -104,11 +107,14 @@ async def withdraw(
     event: "Event[Request]",
     since: int = 0,
     copies: Sequence[str] = (),
+    kept_until: datetime | None = None,
 ) -> Reply:
     """Gives the request's answer. It needs no coordinator: coordinator/intake.py says why.
 
-    `since` is an offset in the replies from before the request was first sent.
+    `since` is an offset in the replies from before the request was first sent. After `kept_until`, by default
+    the request's expiry, finding no answer proves nothing: the sender's laptop may have slept through it.
     """
+    assert event.expirytime is not None
     message = signer.seal(topics.REQUESTS, event.data.key, event)
     bus, digest = installation.bus, content_hash(message.value or b"")
     async with _Listener(installation, event.id, [digest, *copies]).within(PATIENCE) as listener:
@@ -117,6 +123,8 @@ async def withdraw(
             async for record in reader.drain():
                 await listener.hear(record)
             if listener.reply is None and not listener.is_taken:
+                if datetime.now(UTC) > (kept_until or event.expirytime):
+                    raise Settled("any answer has expired, so it may have taken effect; see: towpath history")
                 return Reply(request=digest, answer=WITHDRAWN)
             reply = await listener.wait(reader)
     if reply.request == digest and not (reply.repeated or reply.answer.withdrawn):
