@@ -9,6 +9,7 @@ import sys
 import pytest
 import typer
 from pydantic import Field
+from typer.testing import CliRunner
 
 from towpath.bus.keys import PrivateKey
 from towpath.cli.main import build
@@ -132,3 +133,9 @@ process.run()
     ran = python(script, env=os.environ | {"PYTHONUNBUFFERED": ""})
     assert (ran.returncode, ran.stdout) == (code, "thread\nclean-up")
     assert ("ZeroDivisionError" in ran.stderr) == (code == 1)
+
+
+def test_the_list_of_commands_cuts_no_sentence():
+    shown = " ".join(CliRunner().invoke(build(), ["--help"]).stdout.split())
+    assert "rollback Return an environment to its last good rollout, past every gate. remove" in shown
+    assert "..." not in shown.partition("Commands:")[2]

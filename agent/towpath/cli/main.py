@@ -38,6 +38,8 @@ _MODULES = {
     "admin.services": "agent coordinator serve discover standalone",
     "admin.sandbox": "sandbox demo tools",
 }
+_UNCUT = 1000
+"""A list of commands then wraps each one's first sentence, and does not end it with dots."""
 
 
 def _print_version(wanted: bool) -> None:
@@ -110,11 +112,17 @@ class Command(TyperCommand):
                     raise InputError(f"{flag.opts[0]} is given {count} times, and takes only one value")
             return super().parse_args(ctx, args)
 
+    def get_short_help_str(self, limit: int = 45) -> str:
+        return super().get_short_help_str(_UNCUT)
+
 
 class Group(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         with _as_our_error():
             return super().resolve_command(ctx, args)
+
+    def get_short_help_str(self, limit: int = 45) -> str:
+        return super().get_short_help_str(_UNCUT)
 
 
 @contextmanager
