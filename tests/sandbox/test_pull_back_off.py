@@ -3,7 +3,9 @@
 import asyncio
 from unittest.mock import AsyncMock
 
-from tests.agent.simulation import _VirtualLoop
+import pytest
+
+from tests.agent.simulation import simulated
 from towpath.model.errors import TemporaryError
 from towpath.sandbox.node import pods
 
@@ -14,15 +16,10 @@ POD = {
 }
 
 
-def test_a_missing_image_is_looked_for_often_and_reported_ever_more_seldom():
+@simulated
+async def test_a_missing_image_is_looked_for_often_and_reported_ever_more_seldom():
     api, puller = AsyncMock(), AsyncMock(**{"pull.side_effect": TemporaryError("not found")})
-
-    async def ten_minutes():
-        living = asyncio.create_task(pods.duty(api, puller).work(POD))
-        await asyncio.sleep(600)
-        assert living.cancel()
-
-    with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
-        runner.run(ten_minutes())
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(pods.duty(api, puller).work(POD), 600)
     assert puller.pull.call_count > 150
     assert 10 < api.patch.call_count < 30
