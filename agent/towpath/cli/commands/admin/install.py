@@ -284,7 +284,7 @@ def _show(folder: Path, steps: list[str], output: Format) -> None:
     if output is Format.JSON:
         show_json({"folder": str(folder), "next": steps})
     else:
-        show("\n".join([f"wrote {folder}; next:", *(f"  {step}" for step in steps)]))
+        show("\n".join([f"wrote {folder.resolve()}; next:", *(f"  {step}" for step in steps)]))
 
 
 @commands.command()
