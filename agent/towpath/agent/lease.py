@@ -6,6 +6,7 @@ and a rival takes it only after it has seen it unchanged for the longer `TAKEOVE
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import secrets
 import socket
@@ -164,17 +165,20 @@ def _holder(lease: KubeObject | None) -> str | None:
 @contextlib.contextmanager
 def _identity(cache: Path) -> Iterator[str]:
     """Whoever gets this file's lock knows that its last user is dead, and takes over its name at once."""
-    try:
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = (cache / "identity").open("a+", errors="replace")
-    except OSError as error:
-        raise InputError(f"agent.cache: {cache}: {error.strerror}") from None
-    with file:
-        token = secrets.token_hex(6)
-        with contextlib.suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not file.tell():
-                print(token, end="", file=file, flush=True)
-            file.seek(0)
-            token = file.read(len(token))
+    token = secrets.token_hex(6)
+    with contextlib.ExitStack() as stack:
+        try:
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = stack.enter_context((cache / "identity").open("a+b", buffering=0))
+        except OSError as error:
+            # Repairs and rollbacks need no disk, so a full one must not keep the agent from starting.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise InputError(f"agent.cache: {cache}: {error.strerror}") from None
+        else:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not file.tell():
+                    file.write(token.encode())
+                file.seek(0)
+                token = file.read(len(token)).decode(errors="replace")
         yield f"{socket.gethostname()}-{token}"

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import ssl
-import tempfile
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from towpath.kube.api.grant import Grant
@@ -63,7 +64,11 @@ class Credentials:
             if self._current is None or time.time() >= self._good_until:
                 try:
                     async with asyncio.timeout(_PLUGIN_SECONDS):
-                        with tempfile.TemporaryDirectory(prefix="towpath-keys-") as key_folder:
+                        # A pod's login needs no folder, and so works on a full disk.
+                        folder = (
+                            nullcontext("") if self._in_pod else TemporaryDirectory(prefix="towpath-keys-")
+                        )
+                        with folder as key_folder:
                             self._current = await self._log_in(key_folder)
                 except TimeoutError:
                     raise TemporaryError("the kubeconfig's credential plugin did not finish") from None
