@@ -86,7 +86,7 @@ def overlooked(
 def _candidates(node: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Location, str]]:
     keys = range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
     for key in keys:
-        value, location = node[key], Location(node, (*path, key))
+        value = node[key]
         if isinstance(value, str):
             flag = _FLAG.match(value)
             text = value[flag.end() :] if flag else value
@@ -96,11 +96,11 @@ def _candidates(node: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Locati
             is_passed = isinstance(key, int) and path[-1] in ("command", "args")
             is_passed |= key == "value" and path[-2:-1] == ("env",)
             if (is_passed and _FULL_NAME.fullmatch(text)) or (_names_image(name) and _SHORT_NAME.match(text)):
-                yield location, text
-        elif _names_image(key) and isinstance(value, dict) and (text := _joined(value)):
-            yield location, text
-        else:
-            yield from _candidates(value, location.path)
+                yield Location(node, (*path, key)), text
+        elif isinstance(value, dict) and _names_image(key) and (text := _joined(value)):
+            yield Location(node, (*path, key)), text
+        elif isinstance(value, dict | list):
+            yield from _candidates(value, (*path, key))
 
 
 def _names_image(name: object) -> bool:
@@ -141,7 +141,7 @@ def _in_pod_specs(node: Any, path: tuple[str | int, ...], lists: tuple[str, ...]
             for index, container in enumerate(value):
                 if isinstance(container, dict):
                     yield Location(container, (*path, key, index, "image"))
-        elif key not in _FOREIGN:
+        elif isinstance(value, dict | list) and key not in _FOREIGN:
             yield from _in_pod_specs(value, (*path, key), lists)
     if "containers" in node:
         for volume in locate(node, "volumes[*].image.reference"):

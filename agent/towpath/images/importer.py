@@ -3,6 +3,9 @@
 import asyncio
 import itertools
 import secrets
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from towpath.images.addresses import BadImage, keeping_tag, own_address, read_address, started_tag
 from towpath.images.attachments import find_attachments
@@ -17,6 +20,13 @@ from towpath.runtime.settings.registry import RegistrySettings, RequiredSignatur
 _PARALLEL_LOOKUPS = 8
 
 
+class _Copy(NamedTuple):
+    is_tagged: bool
+    is_there: bool
+    lost: list[str]
+    """The parts that are missing from one that is there."""
+
+
 class Importer:
     def __init__(self, settings: RegistrySettings, *, only_checks: bool = False) -> None:
         self._settings = settings
@@ -27,6 +37,7 @@ class Importer:
         self._lookups = asyncio.Semaphore(_PARALLEL_LOOKUPS)
         self._imports: SharedWork[list[str]] = SharedWork()
         self._resolutions: FreshWork[str] = FreshWork()
+        self._inspections: FreshWork[list[str]] = FreshWork()
 
     async def resolve(self, image: ImageReference) -> str:
         return await self._resolutions.join(image, lambda: self._digest(read_address(image, self._settings)))
@@ -43,6 +54,9 @@ class Importer:
 
         A clean-up of untagged manifests takes the platforms from under an index, and a copy has had them all.
         """
+        return await self._inspections.join((image, is_copy), lambda: self._missing_parts(image, is_copy))
+
+    async def _missing_parts(self, image: ImageReference, is_copy: bool) -> list[str]:
         try:
             if not is_copy:
                 await self._digest(image)
@@ -66,9 +80,7 @@ class Importer:
         required = required_signatures(image, self._settings)
         tag = keeping_tag(digest)
         # A complete copy needs nothing from its source, which may be down or may have deleted it.
-        is_tagged = copy is not None and await self._holds(copy.tagged(tag), digest)
-        is_there = copy is not None and (is_tagged or await self._holds(copy, digest))
-        lost = await self.missing_parts(copy, is_copy=True) if copy and is_there and copy != source else []
+        is_tagged, is_there, lost = await self._state_of(copy, source) if copy else _Copy(False, False, [])
         is_unfinished = copy is not None and is_there and not is_tagged and await self.is_unfinished(copy)
         if copy and is_there and not lost and not is_unfinished and not await self._unsigned(copy, required):
             try:
@@ -103,6 +115,25 @@ class Importer:
             if not is_tagged:
                 await self._write(source, copy.tagged(tag))
         return [f"{image.repository}: {note}" for note in notes]
+
+    async def _state_of(self, copy: ImageReference, source: ImageReference) -> _Copy:
+        digest = copy.digest or ""
+        kept = copy.tagged(keeping_tag(digest))
+        if copy == source:
+            is_tagged = await self._holds(kept, digest)
+            return _Copy(is_tagged, is_tagged or await self._holds(copy, digest), [])
+
+        async def missing_unless_denied() -> list[str] | None:
+            with suppress(PermanentError):
+                return await self.missing_parts(copy, is_copy=True)
+            return None
+
+        looks: list[Coroutine[Any, Any, Any]] = [self._holds(kept, digest), missing_unless_denied()]
+        is_tagged, lost = await all_of(looks)
+        if is_tagged:
+            # The repository is there, so a denial is a real one.
+            return _Copy(True, True, await self.missing_parts(copy, is_copy=True) if lost is None else lost)
+        return _Copy(False, False, []) if lost in (None, [digest]) else _Copy(False, True, lost)
 
     async def _copy_attachments(
         self, attachments: list[ImageReference], copy: ImageReference, *, is_resumed: bool

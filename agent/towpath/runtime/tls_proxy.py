@@ -237,14 +237,19 @@ def _any_identity() -> ssl.SSLContext:
     return context
 
 
+@functools.lru_cache(maxsize=64)
+def _helpers_in(directory: str, _changed_at: int) -> list[str]:
+    """It is wanted for every call to a registry, and a folder of programs is long."""
+    return [file.name for file in Path(directory).iterdir() if file.name.startswith("docker-credential-")]
+
+
 @contextmanager
 def _exempt_credential_helpers(changed: Collection[str]) -> Iterator[dict[str, str]]:
     """A cloud's helper asks its metadata service over plain HTTP, so each runs with our own variables."""
     names: set[str] = set()
     for directory in os.get_exec_path():
-        # It runs for every call to a registry, and globbing takes several times as long.
         with suppress(OSError):
-            names.update(name for name in os.listdir(directory) if name.startswith("docker-credential-"))  # noqa: PTH208
+            names.update(_helpers_in(directory, os.stat(directory).st_mtime_ns))  # noqa: PTH116
     helpers = {name: program for name in names if (program := shutil.which(name))}
     if not helpers:
         yield {}
