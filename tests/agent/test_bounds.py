@@ -7,7 +7,7 @@ import pytest
 from tests.agent.orders import order
 from tests.agent.simulation import CHANGE, simulated
 from towpath.agent.prepare.cache import MOST_PER_TARGET, Prepared, PreparedCache
-from towpath.agent.prepare.preparer import PATIENCE_SECONDS, Slots
+from towpath.agent.slots import PATIENCE_SECONDS, Slots
 from towpath.agent.status.outbox import MAX_STATUS_BYTES, cut_to_fit
 from towpath.model.events.status import Preparation, Problem, Report, Status
 

@@ -1,6 +1,7 @@
 """A target in a real cluster."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import get_args
 
@@ -48,6 +49,9 @@ class ClusterDriver(TargetDriver):
         """Not made up front: a namespace outside the limits must fail an order, where it is reported."""
         return self._cluster.target(*self._address)
 
+    def reading_once(self) -> AbstractContextManager[None]:
+        return self._cluster.recent_reads.reading_once()
+
     async def recover(self, order: Promotion) -> None:
         for former in reversed(order.formerly):
             if former.environment != order.environment:
@@ -77,10 +81,15 @@ class ClusterDriver(TargetDriver):
 
     async def hold_released(self) -> None:
         await self._cluster.holds.released(self._address.namespace)
+        self._cluster.recent_reads.forget()
 
     async def prepare(self, order: Promotion) -> tuple[Preparation, list[Change]]:
         if order.plan:
             return await self._planner.plan(order, self.redactor)
+        with self.reading_once():
+            return await self._prepare(order)
+
+    async def _prepare(self, order: Promotion) -> tuple[Preparation, list[Change]]:
         await self.recover(order)
         await self._mend_inventory(order)
         if order.dry_run and order.dry_run.of == "remove":

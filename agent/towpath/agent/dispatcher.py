@@ -1,4 +1,4 @@
-"""Which order counts for each key, and the task that serves it. Keys never wait for each other."""
+"""Which order counts for each key, and the task that serves it. A key that is stuck holds up no other."""
 
 import asyncio
 from collections import defaultdict
@@ -15,6 +15,7 @@ from towpath.agent.apply.local_rollback import LocalRollbackRun, unfinished_requ
 from towpath.agent.apply.records import Rank, TargetRecord, rank
 from towpath.agent.driver import Address, TargetDriver
 from towpath.agent.prepare.answer import answer_plan, answer_prepare
+from towpath.agent.slots import Slots
 from towpath.agent.status.observation import StatusWatch
 from towpath.agent.status.outbox import StatusOutbox
 from towpath.agent.status.reporter import Reporter, log_fields
@@ -44,11 +45,13 @@ class Dispatcher:
         driver_at: Callable[[Address], TargetDriver],
         outbox: StatusOutbox,
         now: Clock,
+        applies_at_once: int = 16,
     ) -> None:
         self._tasks = tasks
         self._driver_at = driver_at
         self._outbox = outbox
         self._now = now
+        self._slots = Slots(applies_at_once)
         self._lanes: dict[str, _Lane] = {}
         self._noted: dict[str, Promotion | None] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -174,12 +177,12 @@ class Dispatcher:
             if order.action == "prepare":
                 await answer_prepare(order, driver, reporter)
                 return
-            lane.execution = Execution(order, driver, reporter, self._now)
+            lane.execution = Execution(order, driver, reporter, self._now, self._slots)
             end, unreported = await lane.execution.run()
             if request := unfinished_request(order, lane.execution.record):
                 local_run = LocalRollbackRun(request, driver, self._now)
                 await local_run.run(partial(self._tell_undone, order.key, driver))
-                lane.execution = Execution(lane.order, driver, reporter, self._now)
+                lane.execution = Execution(lane.order, driver, reporter, self._now, self._slots)
                 end, unreported = await lane.execution.run()
             lane.has_ended, mode = True, lane.order.mode
             end = end.model_copy(update={"amendment": lane.order.amendment or None})

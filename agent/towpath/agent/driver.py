@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Self
@@ -70,6 +71,10 @@ class TargetDriver(ABC):
 
     redactor: Redactor
     """Learns every secret that the site comes across."""
+
+    def reading_once(self) -> AbstractContextManager[None]:
+        """Within it, state that was read or written a moment ago need not be read again."""
+        return nullcontext()
 
     @abstractmethod
     async def recover(self, order: Promotion) -> None:

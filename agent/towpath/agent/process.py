@@ -31,6 +31,7 @@ from towpath.agent.status.heartbeats import BusReplaced, Heartbeats
 from towpath.agent.status.outbox import StatusOutbox
 from towpath.agent.status.reporter import serving_samples
 from towpath.bus import topics
+from towpath.bus.batching import Batcher
 from towpath.bus.interface import Bus, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
@@ -42,6 +43,7 @@ from towpath.runtime.monitoring import Check, Readiness
 from towpath.runtime.settings.process import Settings
 
 _FAREWELL_SECONDS = 2.0
+_MOST_STATUSES_IN_A_WRITE = 100
 
 
 async def run_agent(
@@ -130,10 +132,17 @@ class _Agent:
                 structlog.get_logger().warning("the bus was replaced, so the agent starts over")
 
     async def _serve(self, heartbeats: Heartbeats) -> None:
-        boot, outbox = None, StatusOutbox(partial(self._report, heartbeats))
+        statuses = Batcher(self._bus.publish_all, _MOST_STATUSES_IN_A_WRITE)
+        boot, outbox = None, StatusOutbox(partial(self._report, heartbeats, statuses))
         try:
             async with asyncio.TaskGroup() as tasks:
-                dispatcher = Dispatcher(tasks, self._driver_at, outbox, now=lambda: datetime.now(UTC))
+                dispatcher = Dispatcher(
+                    tasks,
+                    self._driver_at,
+                    outbox,
+                    now=lambda: datetime.now(UTC),
+                    applies_at_once=2 * self._settings.agent.concurrency,
+                )
                 tasks.create_task(follow_requests(self._cluster.holds, dispatcher.roll_back_locally))
                 boot = await heartbeats.start()
                 tasks.create_task(heartbeats.keep_beating())
@@ -141,9 +150,11 @@ class _Agent:
                 with exporting(lambda: serving_samples(self._name, outbox.unsent)):
                     await OrderReader(self._settings, self._name, self._bus, dispatcher).follow()
         finally:
-            if boot is not None:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
+            async with contextlib.AsyncExitStack() as stack:
+                stack.push_async_callback(statuses.close)
+                if boot is not None:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(outbox.flush(boot), _FAREWELL_SECONDS)
             structlog.get_logger().info("the agent has stopped serving")
 
     def _driver_at(self, address: Address) -> ClusterDriver:
@@ -154,12 +165,12 @@ class _Agent:
     async def _beat(self, heartbeat: Heartbeat) -> int:
         return await self._bus.publish(self._signer.message(topics.HEARTBEATS, heartbeat.key, heartbeat))
 
-    async def _report(self, heartbeats: Heartbeats, status: Status, traceparent: str | None) -> None:
+    async def _report(
+        self, heartbeats: Heartbeats, statuses: Batcher, status: Status, traceparent: str | None
+    ) -> None:
         if heartbeats.is_cut_off:
             raise TemporaryError("no heartbeat gets through to the bus")
-        await self._bus.publish(
-            self._signer.message(topics.STATUS, status.app, status, traceparent=traceparent)
-        )
+        await statuses.add(self._signer.message(topics.STATUS, status.app, status, traceparent=traceparent))
 
 
 async def _during(main: Awaitable[None], companion: Coroutine[Any, Any, None]) -> None:

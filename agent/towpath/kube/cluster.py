@@ -16,6 +16,7 @@ from towpath.kube.delivery import Delivery
 from towpath.kube.holds import Holds
 from towpath.kube.limits import Limits
 from towpath.kube.objects.identity import ObjectKey, Owner
+from towpath.kube.state.recent_reads import RecentReads
 from towpath.kube.target import KubeTarget
 from towpath.model.events.promotion import Stage
 from towpath.runtime.cache import MemoryCache
@@ -55,6 +56,7 @@ class KubeCluster:
         self._object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock] = WeakValueDictionary()
         self._deliveries: MemoryCache[Delivery] = MemoryCache(megabytes=3)
         self._targets: dict[Owner, KubeTarget] = {}
+        self.recent_reads = RecentReads()
         self.holds = Holds(connection, watches, self._limits, self._home)
 
     @property
@@ -95,6 +97,7 @@ class KubeCluster:
                 seal_key=self._seal_key,
                 object_locks=self._object_locks,
                 deliveries=self._deliveries,
+                recent_reads=self.recent_reads,
                 is_untrusted=self._connection.only_dry_runs,
             )
             self._targets[owner] = KubeTarget(context, self.holds)

@@ -14,6 +14,7 @@ from towpath.kube.delivery import Delivery
 from towpath.kube.limits import Limits
 from towpath.kube.objects.identity import ObjectKey, Owner
 from towpath.kube.objects.marks import manager_of
+from towpath.kube.state.recent_reads import RecentReads
 from towpath.model.errors import TowpathError
 from towpath.runtime.cache import MemoryCache
 from towpath.runtime.settings.agent import KubeSettings
@@ -35,6 +36,7 @@ class TargetContext:
     object_locks: WeakValueDictionary[ObjectKey, asyncio.Lock]
     deliveries: MemoryCache[Delivery]
     """By seal."""
+    recent_reads: RecentReads
     is_untrusted: bool = False
     """It plans a commit that nobody has reviewed: see objects/untrusted.py."""
 

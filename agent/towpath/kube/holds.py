@@ -74,7 +74,10 @@ class Holds:
             await self._by_namespace[namespace].ready()
         except PermanentError as error:
             raise PermanentError(f"cannot look for holds: {error}") from None
-        return next((hold for hold in self.current if hold.namespace in (None, namespace)), None)
+        if marker := next(iter(self._whole_cluster.objects.values()), None):
+            return _hold(marker, None)
+        own = self._by_namespace[namespace].objects.get((namespace, NAMESPACE_HOLD))
+        return _hold(own, namespace) if own else None
 
     async def look_everywhere(self) -> None:
         """As far as the settings and rights say where that is. Other namespaces are learnt from orders."""

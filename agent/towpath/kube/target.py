@@ -150,7 +150,8 @@ class KubeTarget:
 
         `delivery.render` is not read, so it may be empty.
         """
-        return await plan(self._context, delivery, policy, rollback=rollback)
+        is_observed = self._observer.is_current
+        return await plan(self._context, delivery, policy, rollback=rollback, is_observed=is_observed)
 
     async def plan_removal(self, *, run_hooks: bool) -> list[Change]:
         """What `remove` would delete, keep and run."""

@@ -43,6 +43,8 @@ class Progress:
     """What it has done. It need only say so when it is cancelled."""
     failed: list[Problem] = field(default_factory=list)
     """Why it has failed already, if it is only cleaning up."""
+    is_busy: bool = False
+    """The agent itself is at work, and waits for nothing in the cluster."""
 
     def overdue(self) -> Failure:
         late = [one.model_copy(update={"message": f"{one.message} at the deadline"}) for one in self.problems]

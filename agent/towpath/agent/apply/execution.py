@@ -13,6 +13,7 @@ from towpath.agent.apply.records import Attempt, TargetRecord, describe_old_stat
 from towpath.agent.apply.transitions import Transition, describe_hold, next_transition
 from towpath.agent.driver import TargetDriver, Task, Work
 from towpath.agent.features import check_features
+from towpath.agent.slots import Slots
 from towpath.agent.status.reporter import Reporter
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.events.promotion import Promotion
@@ -25,15 +26,20 @@ T = TypeVar("T")
 Clock = Callable[[], datetime]
 
 _MOST_RECORDED = 500
+_QUIET_QUEUE_SECONDS = 5.0
 
 
 class Execution:
-    def __init__(self, order: Promotion, driver: TargetDriver, reporter: Reporter, now: Clock) -> None:
+    def __init__(
+        self, order: Promotion, driver: TargetDriver, reporter: Reporter, now: Clock, slots: Slots
+    ) -> None:
         self.order = order
         self.record: TargetRecord | None = None
         self._driver = driver
         self._reporter = reporter
         self._now = now
+        self._slots = slots
+        self._give_back_slot: Callable[[], None] | None = None
         self._attempt = Attempt(epoch=order.epoch, sequence=order.sequence)
         self._work: Work | None = None
         self._has_begun = False
@@ -47,6 +53,10 @@ class Execution:
 
     async def run(self) -> tuple[Report, list[Change]]:
         """Gives the end. It has been reported if it was reached just now, and not if it was found."""
+        with self._driver.reading_once():
+            return await self._run()
+
+    async def _run(self) -> tuple[Report, list[Change]]:
         try:
             transition, reason = await retry(self._get_going, on_error=self._report_retry)
             if transition is Transition.VOID:
@@ -60,6 +70,7 @@ class Execution:
         except Exception as error:
             await self._fail(self._reporter.explain(error))
         finally:
+            self._step_aside()
             self._work = None  # It holds every object, and this lives for as long as the target is watched.
         end = self._snapshot(self._attempt.phase)
         is_healthy = end.phase == "succeeded" and self.order.action == "apply"
@@ -77,6 +88,8 @@ class Execution:
             if transition is Transition.WAIT:
                 self._progress(Progress(reason))
                 await self._while_it_may_begin(self._driver.hold_released)
+            elif transition is Transition.BEGIN and not (self._give_back_slot or self.order.rollback):
+                self._give_back_slot = await self._while_it_may_begin(self._queue)
             elif transition is Transition.BEGIN and self._work is None:
                 self._work = await self._while_it_may_begin(self._load)
             elif transition is Transition.BEGIN and self._work:
@@ -101,6 +114,19 @@ class Execution:
         finally:
             self._before_beginning = None
 
+    async def _queue(self) -> Callable[[], None]:
+        waiting = Progress("the agent is applying other releases first")
+        telling = asyncio.get_running_loop().call_later(_QUIET_QUEUE_SECONDS, self._progress, waiting)
+        try:
+            return await self._slots.acquire()
+        finally:
+            telling.cancel()
+
+    def _step_aside(self) -> None:
+        """A wait for anything but the agent's own work takes no slot, and there is no second turn."""
+        if self._give_back_slot:
+            self._give_back_slot()
+
     async def _load(self) -> Work:
         check_features(self.order)
         patience = self.order.recipe.timeout
@@ -113,7 +139,7 @@ class Execution:
         except TemporaryError as error:
             raise PermanentError(f"gave up after {roughly(patience)}: {error}") from None
         uses = work.installed.preparation.images if work.installed and not self._has_begun else ()
-        for use in (one for one in uses if one.digest in (self.order.recalled or ())):
+        if use := next((one for one in uses if one.digest in (self.order.recalled or ())), None):
             raise PermanentError(f"nothing was applied: {use.reference} is {use.digest}, which is recalled")
         return work
 
@@ -157,7 +183,7 @@ class Execution:
             raise self._latest.overdue() from None
 
     async def _finish(self) -> None:
-        self._progress(Progress("starting"))
+        self._progress(Progress("starting", is_busy=True))
         work = self._work or await self._load()
         done = {result.name for result in self._attempt.steps if result.outcome == "succeeded"}
         for task in work.tasks:
@@ -180,7 +206,7 @@ class Execution:
                 name=task.name, outcome="running", expected=task.expected, started=self._now()
             )
             self._update(steps=[*self._attempt.steps, result], tally=None)
-        self._progress(Progress(f"running {task.name}"))
+        self._progress(Progress(f"running {task.name}", is_busy=True))
         outcome = await self._insist(
             lambda: task.run(self._progress, TallyStore(self._attempt.tally or Tally(), self._save_tally))
         )
@@ -247,6 +273,8 @@ class Execution:
 
     def _progress(self, progress: Progress) -> None:
         self._latest = progress
+        if not progress.is_busy:
+            self._step_aside()
         phase: Phase = "applying" if self._has_begun else "waiting"
         self._reporter.report(self._snapshot(phase, message=progress.message, retrying=progress.retrying))
 

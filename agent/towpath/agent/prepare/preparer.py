@@ -4,9 +4,7 @@ import asyncio
 import copy
 import hmac
 import json
-from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from towpath.agent.prepare.cache import Memo, Prepared, PreparedCache
 from towpath.agent.prepare.drafts import Drafted, draft_steps, finish_drafts, objects_of, staged_steps
 from towpath.agent.prepare.git_findings import PrepareFailed, newer_releases, replaced_tags
 from towpath.agent.prepare.shared_objects import check_shared_objects
+from towpath.agent.slots import Slots
 from towpath.agent.steps.interface import DraftContext
 from towpath.git.cache import GitMirrors
 from towpath.git.disk import scratch_folder
@@ -39,7 +38,6 @@ from towpath.model.work import Failure
 from towpath.render.request import LiveTarget
 from towpath.runtime.settings.agent import AgentSettings
 
-PATIENCE_SECONDS = 10.0
 _ROLLBACK_EVENTS = ("pre-rollback", "post-rollback", "PreSync", "Sync", "PostSync")
 
 
@@ -317,35 +315,6 @@ def _memo(drafted: list[Drafted], stage: Stage, preparation: Preparation) -> Mem
     # Only a prepare looks for the findings, and an apply that renders again must store the same content.
     lasting = preparation.model_copy(update={"git": None, "commits": None})
     return Memo(steps=[each.step for each in own], preparation=lasting, generated=generated)
-
-
-class Slots:
-    """An app takes at most half, and work that drags on stops counting, so stuck apps hold up no other."""
-
-    def __init__(self, count: int) -> None:
-        self._shared = asyncio.Semaphore(count)
-        self._per_app: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(max(1, count // 2))
-        )
-
-    @asynccontextmanager
-    async def take(self, app: str) -> AsyncIterator[None]:
-        async with self._per_app[app]:
-            await self._shared.acquire()
-            is_counted = True
-
-            def give_back() -> None:
-                nonlocal is_counted
-                if is_counted:
-                    is_counted = False
-                    self._shared.release()
-
-            timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, give_back)
-            try:
-                yield
-            finally:
-                timer.cancel()
-                give_back()
 
 
 def _needed_images(delivery: Delivery, stage: Stage, is_rollback: bool) -> list[ImageUse]:

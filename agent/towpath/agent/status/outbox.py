@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import math
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -17,8 +19,10 @@ from towpath.runtime.retry import backoff
 MAX_STATUS_BYTES = 850_000
 """Leaves room for the envelope under 900 kB."""
 
-_GATHER_SECONDS = 0.25
 _MOST_REPAIRS = 200
+# So many statuses in so many seconds are a rush. The coordinator takes those that come together in one
+# transaction, so then they go out at intervals.
+_RUSH, _RUSH_SECONDS, _RUSH_INTERVAL = 30, 3.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,15 @@ class _Snapshot:
     order: Promotion
     report: Report
     changes: list[Change]
+    due: float
 
     def replacing(self, unsent: "_Snapshot") -> "_Snapshot":
         """Changes and repairs are told only once, so they must outlive the snapshot that held them."""
         repairs = [d for d in unsent.report.drift if d.repaired and d not in self.report.drift]
         report = self.report.model_copy(update={"drift": repairs[-_MOST_REPAIRS:] + self.report.drift})
-        return replace(self, report=report, changes=self.changes or unsent.changes)
+        return replace(
+            self, report=report, changes=self.changes or unsent.changes, due=min(self.due, unsent.due)
+        )
 
 
 class StatusOutbox:
@@ -43,40 +50,45 @@ class StatusOutbox:
         self._unsent: dict[tuple[str, str], _Snapshot] = {}
         self._counter = itertools.count(1)
         self._filled = asyncio.Event()
-        self._urgent = asyncio.Event()
         self._cause = ""
+        self._sent_at = deque([-math.inf] * _RUSH, maxlen=_RUSH)
 
     @property
     def unsent(self) -> int:
         return len(self._unsent)
 
-    def put(self, order: Promotion, report: Report, changes: list[Change], *, urgent: bool) -> None:
-        """One that is not urgent waits a moment for its successor."""
-        key, snapshot = (order.release.app, order.id), _Snapshot(order, report, changes)
+    def put(self, order: Promotion, report: Report, changes: list[Change], *, patience: float) -> None:
+        """For `patience` seconds it waits for a successor that makes it needless."""
+        due = asyncio.get_running_loop().time() + patience
+        key, snapshot = (order.release.app, order.id), _Snapshot(order, report, changes, due)
         self._unsent[key] = snapshot.replacing(self._unsent[key]) if key in self._unsent else snapshot
         self._filled.set()
-        if urgent:
-            self._urgent.set()
 
     async def deliver(self, boot: int) -> None:
-        delays = backoff(longest=3)
+        delays, loop = backoff(longest=3), asyncio.get_running_loop()
         while True:
-            await self._filled.wait()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GATHER_SECONDS):
-                    await self._urgent.wait()
+            first = min((unsent.due for unsent in self._unsent.values()), default=math.inf)
             self._filled.clear()
-            self._urgent.clear()
-            if await self.flush(boot):
+            if first > loop.time():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(first if self._unsent else None):
+                        await self._filled.wait()
+                        continue
+            if await self.flush(boot, due_by=max(first, loop.time())):
                 delays = backoff(longest=3)
+                if loop.time() - self._sent_at[0] < _RUSH_SECONDS:
+                    await asyncio.sleep(_RUSH_INTERVAL)
             else:
-                self._filled.set()
                 await asyncio.sleep(next(delays))
 
-    async def flush(self, boot: int) -> bool:
-        """One attempt at each snapshot. Says whether all were taken."""
+    async def flush(self, boot: int, due_by: float = math.inf) -> bool:
+        """One attempt at each snapshot that is due. Says whether all were taken."""
         async with asyncio.TaskGroup() as group:
-            sends = [group.create_task(self._send(key, unsent, boot)) for key, unsent in self._unsent.items()]
+            sends = [
+                group.create_task(self._send(key, unsent, boot))
+                for key, unsent in self._unsent.items()
+                if unsent.due <= due_by
+            ]
         errors = [error for send in sends if (error := send.result())]
         told, self._cause = self._cause, str(errors[0]) if errors else ""
         if errors and self._cause != told:
@@ -101,6 +113,7 @@ class StatusOutbox:
             await self._publish(cut_to_fit(status, most_bytes), order.release.traceparent)
         except TowpathError as error:
             return error
+        self._sent_at.append(asyncio.get_running_loop().time())
         if self._unsent[key] is snapshot:
             del self._unsent[key]
         return None

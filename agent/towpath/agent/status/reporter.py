@@ -25,6 +25,9 @@ _PROSE = frozenset(
 )
 _NESTED = (list, Model)
 _LONGEST_LINE = 4000
+_GATHER_SECONDS = 0.25
+# Most applies end sooner, or come to wait for something, and every status costs the hub a transaction.
+_ROUTINE_SECONDS = 1.5
 _ORDERS = Counter("towpath_agent_orders", "Orders that ended.", ["cluster", "action", "outcome"])
 _ORDER_SECONDS = Histogram(
     "towpath_agent_order_seconds",
@@ -98,9 +101,11 @@ class Reporter(Scrubber):
         self._last = report
         self._meter.note(report, last)
         is_new_phase = last is None or last.phase != report.phase
-        self._outbox.put(self._order, report, list(map(self.scrub, changes)), urgent=is_new_phase)
         is_worrying = report.retrying or report.phase == "failed" or report.healthy is False
         is_progress = report.phase == "applying" and not is_new_phase
+        is_routine = is_progress and not (report.problems or report.retrying)
+        patience = 0 if is_new_phase else _ROUTINE_SECONDS if is_routine else _GATHER_SECONDS
+        self._outbox.put(self._order, report, list(map(self.scrub, changes)), patience=patience)
         write = self._log.warning if is_worrying else self._log.debug if is_progress else self._log.info
         fields = {
             "detail": report.message,

@@ -14,8 +14,8 @@ from towpath.model.base import KubeObject
 from towpath.model.errors import TowpathError
 
 # Lets a burst of events arrive, so that it is judged once. Judging takes longer the more there is to see.
-_BURST_SECONDS = 0.005
-_BURST_SECONDS_PER_OBJECT = 0.0001
+_BURST_SECONDS = 0.002
+_BURST_SECONDS_PER_OBJECT = 0.00003
 
 
 class Informer:

@@ -47,6 +47,7 @@ class Watch:
         self._client = client
         self._query = query
         self._listeners: dict[str | None, set[Listener]] = {}
+        self._namespaces: dict[Listener, set[str | None]] = {}
         self._decided = asyncio.Event()
         self._closing: asyncio.TimerHandle | None = None
         self.objects: dict[tuple[str | None, str], KubeObject] = {}
@@ -76,12 +77,16 @@ class Watch:
 
     def add(self, namespace: str | None, listener: Listener) -> None:
         self._listeners.setdefault(namespace, set()).add(listener)
+        self._namespaces.setdefault(listener, set()).add(namespace)
         if self._closing:
             self._closing.cancel()
             self._closing = None
 
     def leave(self, listener: Listener) -> None:
-        self._listeners = {key: rest for key, some in self._listeners.items() if (rest := some - {listener})}
+        for namespace in self._namespaces.pop(listener, ()):
+            self._listeners[namespace].remove(listener)
+            if not self._listeners[namespace]:
+                del self._listeners[namespace]
         if not self._listeners and not self._closing:
             linger = _LINGER_SECONDS if self.in_sync else 0
             self._closing = asyncio.get_running_loop().call_later(linger, self.task.cancel)
@@ -114,7 +119,7 @@ class Watch:
         objects, self.position = await self._client.list_all(
             path, self._query.params, metadata_only=self._query.metadata_only
         )
-        self.objects, self._by_owner = {_place(item): item for item in objects}, None
+        self.objects, self._by_owner = {_place(item): self._kept(item) for item in objects}, None
         self.listed_at, self.error = asked, None
         self._decided.set()
         self._tell_all()
@@ -133,13 +138,19 @@ class Watch:
                 if event == "DELETED":
                     self.objects.pop(_place(item), None)
                 else:
-                    self.objects[_place(item)] = item
+                    self.objects[_place(item)] = self._kept(item)
                 for namespace in {None, item["metadata"].get("namespace")}:
                     for listener in tuple(self._listeners.get(namespace, ())):
                         listener(item)
 
+    def _kept(self, item: KubeObject) -> KubeObject:
+        if self._query.metadata_only:
+            # Most of its size, and of no use without the fields.
+            item["metadata"].pop("managedFields", None)
+        return item
+
     def _tell_all(self) -> None:
-        for listener in set().union(*self._listeners.values()):
+        for listener in tuple(self._namespaces):
             listener(None)
 
 

@@ -84,10 +84,11 @@ class Applier:
         self._handover = Handover(context, policy.take_from)
         self.ownership = Ownership(context, inventory, self._handover)
 
-    async def read_ours(self, items: list[Declared]) -> dict[ObjectKey, KubeObject]:
+    async def read_ours(self, items: list[Declared], *, may_lag: bool = False) -> dict[ObjectKey, KubeObject]:
         """The app's live objects of these kinds, with at most one list each.
 
         A watch may lag. That does no harm to an object that will be written, since the write is conditional.
+        With `may_lag`, the watch also serves for those that will not be.
         """
         selector = {"labelSelector": f"{marks.APP}={self._context.owner.app}"}
         watched, paths = {}, set()
@@ -99,7 +100,7 @@ class Applier:
             if (
                 live
                 and is_as_applied
-                and entry.content != item.content
+                and (may_lag or entry.content != item.content)
                 and not marks.is_on(item.body, marks.CREATE_ONLY)
             ):
                 watched[item.key] = live

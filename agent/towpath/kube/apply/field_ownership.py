@@ -14,7 +14,7 @@ from towpath.kube.context import TargetContext
 from towpath.kube.health.fields import field, mappings, number, text
 from towpath.kube.objects import marks
 from towpath.kube.objects.declaration import Declared
-from towpath.kube.objects.fields import Field, Path, named, quantity, without_nulls
+from towpath.kube.objects.fields import Field, Path, named, quantity, unmet, without_nulls
 from towpath.kube.objects.identity import CLAIM, JOB, ObjectKey
 from towpath.kube.objects.lookups import with_reused_values
 from towpath.kube.objects.managed_fields import entries_of
@@ -258,9 +258,8 @@ def with_running_images(key: ObjectKey, body: KubeObject, live: KubeObject) -> R
         return None
     runs_once = key.type == JOB and not marks.is_on(body, marks.RECREATE)
     result, is_rebuilt = None, False
-    leaves = [
-        leaf for part in Field.root(body, live).parts() if part.path == ("spec",) for leaf in part.leaves()
-    ]
+    specs = (part for part in Field.root(body, live).parts() if part.path == ("spec",))
+    leaves = [leaf for part in specs for leaf in unmet(part, live.get("spec"))]
     for path, ours, theirs in (
         found for one in leaves for found in _texts(one.value, one.value_in(live), one.path)
     ):

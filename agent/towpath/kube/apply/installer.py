@@ -304,7 +304,7 @@ class Installer:
         results: dict[ObjectKey, Applied] = {}
         first = [item for item in objects if batch_of(item.key) == FOUNDATIONS]
         for part in filter(None, (first, [item for item in objects if batch_of(item.key) != FOUNDATIONS])):
-            self._tell(Progress(f"applying {counted(len(part), 'object')}"))
+            self._tell(Progress(f"applying {counted(len(part), 'object')}", is_busy=True))
             applied = await self._batches.apply(part, informer)
             if definitions := {key: one.after for key, one in applied.items() if key.type == DEFINITION}:
                 await wait_until_healthy(
@@ -358,7 +358,7 @@ class Installer:
 
     async def _prune(self, wanted: Callable[[InventoryEntry], bool], *, is_removal: bool = False) -> bool:
         if entries := list(filter(wanted, self._inventory.entries.values())):
-            self._tell(Progress("pruning"))
+            self._tell(Progress("pruning", is_busy=True))
             pruner = Pruner(self._context, self._inventory, is_removal=is_removal, deletes=self._policy.prune)
             patience = math.inf if is_removal else _FINALIZER_SECONDS
             await pruner.prune(entries, self._deliveries, self._record, self._tell, patience)
@@ -373,7 +373,7 @@ class Installer:
     def _tell(self, progress: Progress) -> None:
         problems = list(map(self._secret_mask.scrubbed, progress.problems))
         message = self._secret_mask.scrub(progress.message) if progress.retrying else progress.message
-        progress = Progress(message, problems, progress.retrying)
+        progress = Progress(message, problems, progress.retrying, is_busy=progress.is_busy)
         if progress != self._progress:
             self._progress = progress
             self._on_progress(progress)

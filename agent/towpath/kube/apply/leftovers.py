@@ -62,7 +62,8 @@ class Leftovers:
             for one in gone
             if (manager := self._kept_by(one))
         ]
-        self.unwanted += [*self._renamed(self._root), *([] if is_custom(item.key) else self._aliases())]
+        renamed = self._renamed(self._root) if any(one.is_item for one in self._undeclared) else ()
+        self.unwanted += [*renamed, *([] if is_custom(item.key) else self._aliases())]
 
     @property
     def contested(self) -> list[Field]:

@@ -32,7 +32,10 @@ from towpath.model.text.wording import listing
 from towpath.model.work import Failure
 
 
-async def plan(context: TargetContext, delivery: Delivery, policy: Policy, *, rollback: bool) -> Plan:
+async def plan(
+    context: TargetContext, delivery: Delivery, policy: Policy, *, rollback: bool, is_observed: bool
+) -> Plan:
+    """If the target `is_observed`, what its watches show will do. The rollout itself asks the server."""
     inventory = await Inventory.load(context)
     declarations = await declare_for_rollout(context, inventory, delivery, policy, promotion="")
     secret_mask = (
@@ -42,7 +45,7 @@ async def plan(context: TargetContext, delivery: Delivery, policy: Policy, *, ro
     )
     applier = Applier(context, inventory, declarations.items, policy, delivery.version, rollback=rollback)
     items = await _due(declarations.items, inventory, policy, rollback)
-    rehearsal = _DryRun(context, applier, secret_mask, await applier.read_ours(items))
+    rehearsal = _DryRun(context, applier, secret_mask, await applier.read_ours(items, may_lag=is_observed))
     notes = declarations.notes + await rehearsal.look_at_namespaces(items)
     findings = _Findings(list(declarations.left), list(declarations.problems), [])
 
@@ -174,7 +177,8 @@ class _DryRun:
             if item.key.kind.endswith("WebhookConfiguration")
             for webhook in mappings(item.body, "webhooks")
         }
-        for namespace in {own, *(item.key.namespace for item in items if item.key.namespace)}:
+        named = {own, *(item.key.namespace for item in items if item.key.namespace)}
+        for namespace in named - {key.namespace for key in self.live}:
             try:
                 if not await self._context.client.get(NAMESPACES.path(None, namespace)):
                     self._missing_namespaces.add(namespace)

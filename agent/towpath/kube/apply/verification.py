@@ -8,7 +8,7 @@ from towpath.kube.api.errors import Rejected, Unchangeable
 from towpath.kube.context import TargetContext
 from towpath.kube.health.fields import field, mappings
 from towpath.kube.objects.declaration import Declared
-from towpath.kube.objects.fields import Field, named, satisfies
+from towpath.kube.objects.fields import Field, named, satisfies, unmet
 from towpath.model.base import KubeObject
 
 _SERVICE = ("", "Service")
@@ -16,7 +16,11 @@ _ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies", "nodePort", "healthCheckN
 
 
 def left_out(body: KubeObject, answer: KubeObject) -> list[str]:
-    absent = [leaf.path for leaf in _unmet(body, answer) if leaf.value_in(answer) is None]
+    return _left_out(_unmet(body, answer), answer)
+
+
+def _left_out(unsatisfied: list[Field], answer: KubeObject) -> list[str]:
+    absent = [leaf.path for leaf in unsatisfied if leaf.value_in(answer) is None]
     why = "a feature that is off, or an admission policy"
     return [f"the cluster leaves out {named(absent)}, because of {why}"] if absent else []
 
@@ -37,15 +41,16 @@ async def verify(
     is_service = item.key.type == _SERVICE
     if is_service and _is_headless(answer) and not _is_headless(body):
         raise Unchangeable("spec.clusterIP", "A headless Service stays headless")
+    unsatisfied = _unmet(body, answer)
     unmoved = [
         leaf
-        for leaf in _unmet(body, answer)
+        for leaf in unsatisfied
         if leaf.value_in(answer) == leaf.value_in(live) and leaf.value_in(earlier) != leaf.value
     ]
     staying = [
         leaf for one in dropped for leaf in one.leaves() if leaf.value and leaf.value_in(answer) == leaf.value
     ]
-    notes = left_out(body, answer)
+    notes = _left_out(unsatisfied, answer)
     if allocated := [leaf for leaf in staying if is_service and set(leaf.path) & set(_ALLOCATED)]:
         notes.append(f"{named(leaf.path for leaf in allocated)} is no longer declared, and stays allocated")
         staying = [leaf for leaf in staying if leaf not in allocated]
@@ -64,8 +69,7 @@ async def verify(
 
 
 def _unmet(body: KubeObject, answer: KubeObject) -> list[Field]:
-    leaves = Field.root(body, answer).leaves()
-    return [leaf for leaf in leaves if not satisfies(leaf.value_in(answer), leaf.value)]
+    return list(unmet(Field.root(body, answer), answer))
 
 
 def _is_headless(service: KubeObject) -> bool:

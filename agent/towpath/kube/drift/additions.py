@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 
 from towpath.kube.context import TargetContext
 from towpath.kube.objects import marks
@@ -27,7 +28,7 @@ def added_by_hand(context: TargetContext, item: Declared, live: KubeObject) -> A
     edits = [
         entry
         for entry in entries_of(live)
-        if fits_any(str(entry.get("manager")), _PEOPLES_TOOLS) and entry.get("subresource") != "status"
+        if _is_a_persons_tool(str(entry.get("manager"))) and entry.get("subresource") != "status"
         # Whoever makes the object anew from an export is credited with the server's defaults too.
         if f"f:{marks.OWNERS}" not in fields_of([entry]).get("f:metadata", {}).get("f:annotations", {})
     ]
@@ -47,6 +48,11 @@ def added_by_hand(context: TargetContext, item: Declared, live: KubeObject) -> A
         if added
         else None
     )
+
+
+@lru_cache(maxsize=256)
+def _is_a_persons_tool(manager: str) -> bool:
+    return fits_any(manager, _PEOPLES_TOOLS)
 
 
 def _among(one: Field, fields: FieldSet) -> Iterator[Field]:

@@ -53,6 +53,11 @@ class Observer:
         """What is being followed, by seal."""
         self._is_state_touched = False
 
+    @property
+    def is_current(self) -> bool:
+        """It is running, and has looked since the last rollout."""
+        return self._last is not None
+
     def start_over(self) -> None:
         self._rollouts += 1
         self._last, self._remembered = None, {}
@@ -60,6 +65,12 @@ class Observer:
 
     async def run(self, policy: Policy, report: Report, objection: Objection | None) -> None:
         self._last = self._blind_since = None
+        try:
+            await self._keep_following(policy, report, objection)
+        finally:
+            self._last, self._wake = None, lambda: None
+
+    async def _keep_following(self, policy: Policy, report: Report, objection: Objection | None) -> None:
         delays = backoff()
         while True:
             try:

@@ -16,8 +16,12 @@ def field(node: object, *keys: str) -> Any:
 
 
 def text(node: object, *keys: str) -> str:
-    value = field(node, *keys)
-    return "" if value is None or isinstance(value, (dict, list)) else str(value)
+    # It is called some thirty times for each object of a release, so it does without `field`.
+    for key in keys:
+        node = node.get(key) if isinstance(node, dict) else None
+    if type(node) is str:
+        return node
+    return "" if node is None or isinstance(node, (dict, list)) else str(node)
 
 
 def number(node: object, *keys: str, default: int = 0) -> int:

@@ -40,6 +40,7 @@ _KEPT_BY_CONTROLLERS = (
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
 )
+_NEVER_DECLARED = frozenset((*marks.WRITTEN, marks.LAST_APPLIED, *_KEPT_BY_CONTROLLERS))
 # With the suffix it fits a label value, as a Job's name must.
 _LONGEST_PREFIX = 55
 
@@ -123,8 +124,8 @@ async def declare(
                     found[kind] = await context.discovery.find(*kind)
                 if not (resource := found[kind] or defined.get(kind)):
                     raise PermanentError(await _why_unknown(context, *kind))
-                suffix = content_hash(f"{context.owner} {promotion} {bundle.step} {position}".encode())[:8]
-                item = _declared(context, bundle, manifest, resource, suffix, served=bool(found[kind]))
+                seed = f"{promotion} {bundle.step} {position}"
+                item = _declared(context, bundle, manifest, resource, seed, served=bool(found[kind]))
                 twin = _twin_of(item, by_key.setdefault(item.key, []))
             except PermanentError as error:
                 if (hook := hook_of(manifest.object)) and hook.is_skipped:
@@ -153,7 +154,7 @@ def _declared(
     bundle: Bundle,
     manifest: Manifest,
     resource: Resource,
-    suffix: str,
+    seed: str,
     *,
     served: bool,
 ) -> Declared:
@@ -162,6 +163,7 @@ def _declared(
     metadata = body["metadata"] = dict(body["metadata"])
     generated = not metadata.get("name")
     if generated:
+        suffix = content_hash(f"{context.owner} {seed}".encode())[:8]
         metadata["name"] = metadata.pop("generateName")[:_LONGEST_PREFIX] + suffix
     named = metadata.pop("namespace", None)
     if resource.namespaced:
@@ -214,8 +216,9 @@ def _check_shape(kube_object: KubeObject) -> None:
         for key, value in entries.items():
             if not isinstance(value, str | None):
                 raise PermanentError(f'the value of metadata.{part}["{key}"] must be text: put it in quotes')
+    annotations = marks.annotations(kube_object)
     for switch in marks.SWITCHES:
-        if marks.annotations(kube_object).get(switch, "true") not in ("true", "false"):
+        if annotations.get(switch, "true") not in ("true", "false"):
             raise PermanentError(f'the annotation {switch} must be "true" or "false"')
 
 
@@ -245,8 +248,7 @@ def _drop_live_state(body: KubeObject, resource: Resource) -> None:
         metadata.pop(name, None)
     for part in ("labels", "annotations"):
         entries = (metadata.pop(part, None) or {}).items()
-        dropped = (*marks.WRITTEN, marks.LAST_APPLIED, *_KEPT_BY_CONTROLLERS)
-        if kept := {key: value or "" for key, value in entries if key not in dropped}:
+        if kept := {key: value or "" for key, value in entries if key not in _NEVER_DECLARED}:
             metadata[part] = kept
 
 

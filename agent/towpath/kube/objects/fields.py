@@ -28,7 +28,8 @@ _UNITS = {
 _TEXTS = ("data", "binaryData", "labels", "annotations", "matchLabels", "selector")
 
 
-@dataclass(frozen=True)
+# Not frozen, which would make each of the many that a rollout creates three times as slow.
+@dataclass(slots=True)
 class Field:
     value: Any
     managed: FieldSet | None
@@ -92,13 +93,22 @@ class Field:
         return self.managed == {} and not self.steps[-1].lower().endswith("strategy")
 
 
-def undeclared(node: Field, body: KubeObject) -> Iterator[Field]:
-    """The outermost fields that `body` lacks."""
+def undeclared(node: Field, declared: Any) -> Iterator[Field]:
+    """The outermost fields that `declared`, another state of the same node, lacks."""
     for part in node.parts():
-        if part.value_in(body) is None:
+        if (counterpart := _follow(declared, part.steps[-1:])) is None:
             yield part
-        else:
-            yield from undeclared(part, body)
+        elif counterpart != part.value:
+            yield from undeclared(part, counterpart)
+
+
+def unmet(node: Field, actual: Any) -> Iterator[Field]:
+    """The leaves that `actual`, another state of the same node, does not satisfy."""
+    for part in (parts := node.parts()):
+        if (counterpart := _follow(actual, part.steps[-1:])) != part.value:
+            yield from unmet(part, counterpart)
+    if not parts and not satisfies(actual, node.value):
+        yield node
 
 
 def without(kube_object: KubeObject, fields: Iterable[Field]) -> KubeObject:

@@ -96,16 +96,20 @@ def _keyed_lists(kube_object: KubeObject) -> Iterator[tuple[_Entry, str, Callabl
     template = _template(kube_object)
     candidates: list[tuple[Any, str, Callable[[Any], str]]] = [
         (field(kube_object, "metadata"), "finalizers", str),
-        (field(template, "metadata"), "finalizers", str),
-        (field(template, "spec"), "imagePullSecrets", _name),
-        (field(template, "spec"), "hostAliases", lambda entry: text(entry, "ip")),
-        (kube_object if group_and_kind(kube_object) == ("", "ServiceAccount") else None, "secrets", _name),
     ]
-    for container in _containers(template):
-        candidates += [(container, "env", _name), (container, "ports", _port)]
+    if template:
+        candidates += [
+            (field(template, "metadata"), "finalizers", str),
+            (field(template, "spec"), "imagePullSecrets", _name),
+            (field(template, "spec"), "hostAliases", lambda entry: text(entry, "ip")),
+        ]
+        for container in _containers(template):
+            candidates += [(container, "env", _name), (container, "ports", _port)]
+    elif "secrets" in kube_object and group_and_kind(kube_object) == ("", "ServiceAccount"):
+        candidates.append((kube_object, "secrets", _name))
     for parent, name, key in candidates:
         entries = field(parent, name)
-        if isinstance(entries, list) and len(set(map(key, entries))) < len(entries):
+        if isinstance(entries, list) and len(entries) > 1 and len(set(map(key, entries))) < len(entries):
             yield parent, name, key
 
 

@@ -1,5 +1,7 @@
 """The labels, annotations and names that Towpath writes and reads."""
 
+from functools import lru_cache
+
 from towpath.kube.objects.identity import Owner
 from towpath.model.base import KubeObject
 
@@ -53,9 +55,12 @@ def is_on(kube_object: KubeObject, switch: str) -> bool:
 
 
 def owners_of(kube_object: KubeObject) -> list[Owner]:
-    return [
-        owner for text in annotations(kube_object).get(OWNERS, "").split(",") if (owner := Owner.parse(text))
-    ]
+    return list(_owners_in(annotations(kube_object).get(OWNERS, "")))
+
+
+@lru_cache(maxsize=64)
+def _owners_in(listed: str) -> tuple[Owner, ...]:
+    return tuple(owner for text in listed.split(",") if (owner := Owner.parse(text)))
 
 
 def owners_text(owners: list[Owner]) -> str:

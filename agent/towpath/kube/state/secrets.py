@@ -35,10 +35,11 @@ class StateStore:
         self._label = content_hash(str(context.owner).encode())[:32]
 
     async def get(self, name: str) -> bytes | None:
-        return await self._unpack([name])
+        return await self._context.recent_reads.read(self._path(name), lambda: self._unpack([name]))
 
     async def put(self, name: str, content: bytes) -> None:
         await self._write(name, _data(_pack(content)))
+        self._context.recent_reads.note_written(self._path(name), content)
 
     async def get_large(self, name: str, chunks: int) -> bytes | None:
         return await self._unpack([f"{name}-{number}" for number in range(chunks)])
@@ -66,7 +67,8 @@ class StateStore:
                 raise _unwritable(name, error) from None
 
     async def delete(self, name: str) -> None:
-        await self._context.client.delete(self._path(name))
+        with self._context.recent_reads.changing(self._path(name)):
+            await self._context.client.delete(self._path(name))
 
     async def names(self) -> list[str]:
         """Oldest first."""
@@ -126,13 +128,14 @@ class StateStore:
             raise self.damaged(names[0]) from None
 
     async def _write(self, name: str, data: dict[str, str]) -> None:
-        try:
-            await self._apply(name, data)
-        except Rejected as error:
-            if not error.lacks_namespace:
-                raise _unwritable(name, error) from None
-            await create_target_namespace(self._context)
-            await self._apply(name, data)
+        with self._context.recent_reads.changing(self._path(name)):
+            try:
+                await self._apply(name, data)
+            except Rejected as error:
+                if not error.lacks_namespace:
+                    raise _unwritable(name, error) from None
+                await create_target_namespace(self._context)
+                await self._apply(name, data)
 
     async def _apply(self, name: str, data: dict[str, str], *, dry_run: bool = False) -> None:
         secret = {

@@ -74,6 +74,8 @@ class Build:
         if self.folder:
             passing, rest = self._sorted_out(objects)
             objects = passing + await self._build(self.folder, rest, of_charts)
+        if not self.context.source.substitute:
+            return objects
         return await asyncio.to_thread(substitute, self.context, objects)
 
     def _sorted_out(self, objects: list[Manifest]) -> tuple[list[Manifest], list[Manifest]]:

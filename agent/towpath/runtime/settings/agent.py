@@ -112,7 +112,8 @@ class AgentSettings(Model):
     """How much of the cache prepared renders may take. The least recently used go first."""
     concurrency: int = Field(default=8, ge=1)
     """How many targets are prepared at once. One app gets at most half, and work that has taken 10 seconds
-    stops counting."""
+    stops counting. Twice as many are applied at once, not counting rollbacks and those that wait for
+    health or a check."""
     plan_concurrency: int = Field(default=2, ge=1)
     """How many targets are planned at once. They do not count towards `concurrency`."""
     heartbeat: Duration = timedelta(seconds=10)
