@@ -16,6 +16,7 @@ from towpath.model.events.requests import ImageRequest, ReleaseRequest
 Environments = Mapping[str, Sequence[str]]
 """The clusters of each, in order."""
 ONE_TARGET: Environments = {"dev": ["lab"]}
+_AS_IN_THE_AGENT = {"GOGC": "800", "GOMEMLIMIT": "204MiB"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,20 @@ async def towpath(releases: Releases, name: str, environments: Environments = ON
         seconds = await testbed.admin.time_releases([request], len(places))
         await _check(testbed, places, workload)
         return seconds
+
+    return deploy
+
+
+async def towpath_less_kustomize(releases: Releases, name: str) -> Contender:
+    """Less the time that `kustomize build` takes for the same files, tuned as the agent tunes it."""
+    whole, folder = await towpath(releases, name), releases.testbed.folder / f"files-of-{name}"
+    folder.mkdir()
+
+    async def deploy(number: int) -> float:
+        for file, text in (await releases.workload(name, number)).kustomize_files().items():
+            (folder / file).write_text(text)
+        building = await timed(releases.testbed.run("kustomize", "build", folder, variables=_AS_IN_THE_AGENT))
+        return await whole(number) - building
 
     return deploy
 

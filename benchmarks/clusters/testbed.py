@@ -65,8 +65,19 @@ class Testbed:
         for cluster, name in places:
             await self.clients[cluster].call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
 
-    async def run(self, program: str, *arguments: str | Path, stdin: bytes = b"") -> bytes:
-        variables = {**os.environ, "KUBECONFIG": str(self.sandbox.kubeconfig), "HOME": str(self.folder)}
+    async def run(
+        self,
+        program: str,
+        *arguments: str | Path,
+        stdin: bytes = b"",
+        variables: Mapping[str, str] | None = None,
+    ) -> bytes:
+        variables = {
+            **os.environ,
+            **(variables or {}),
+            "KUBECONFIG": str(self.sandbox.kubeconfig),
+            "HOME": str(self.folder),
+        }
         command = [find_program(program), *arguments]
         finished = await run_program(command, timeout=PATIENCE, stdin=stdin, env=variables)
         require(finished.code == 0, f"{program}: {finished.stderr}")

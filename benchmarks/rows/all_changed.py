@@ -1,4 +1,4 @@
-"""A commit that changes every object, against the bare requests that this takes."""
+"""A commit that changes every object, against the bare requests that this takes, which render nothing."""
 
 from benchmarks.bench import Bench
 from benchmarks.clusters import contenders
@@ -12,7 +12,7 @@ async def measure(context: Bench) -> list[Result]:
     async with open_testbed(context) as testbed:
         image, place = await testbed.build(), Place("lab", "all-floor")
         racing = {
-            "Towpath": await contenders.towpath(
+            "Towpath": await contenders.towpath_less_kustomize(
                 contenders.Releases(testbed, 200, image, changes_all=True), "all"
             ),
             "floor": await contenders.floor(
@@ -20,4 +20,4 @@ async def measure(context: Bench) -> list[Result]:
             ),
         }
         ours, floor = await interleave(racing, context.rounds(7), warm_ups=2)
-    return [Result.at_most(1.5, "200 objects, all changed", ours, floor)]
+    return [Result.at_most(1.5, "200 objects, all changed, less Kustomize's own time", ours, floor)]

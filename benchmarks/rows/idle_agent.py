@@ -1,4 +1,4 @@
-"""What an agent with 100 apps takes and asks for while nothing happens. It needs Linux."""
+"""What an agent with 1,000 apps takes and asks for while nothing happens. It needs Linux."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ from benchmarks.clusters.testbed import Testbed, open_testbed
 from benchmarks.results import Result, Series, require
 from towpath.sandbox.processes import Supervisor
 
+_APPS = 1000
 _SETTLING_SECONDS = 5
 _WINDOW_SECONDS = 15
 
@@ -23,7 +24,7 @@ async def measure(context: Bench) -> list[Result]:
     async with open_testbed(context) as testbed:
         supervisor = testbed.sandbox.supervisor
         audit_log = await _audit(supervisor)
-        await (await towpath_with_many(testbed, "idle", 100, await testbed.build()))(0)
+        await (await towpath_with_many(testbed, "idle", _APPS, await testbed.build()))(0)
         await asyncio.sleep(_SETTLING_SECONDS)
         agent = supervisor.process("agent-lab")
         assert agent
@@ -43,7 +44,7 @@ async def measure(context: Bench) -> list[Result]:
             )
     context.stop()
     return [
-        Result.under(150, "an idle agent with 100 apps", Series("memory", memory, "MiB")),
+        Result.under(300, f"an idle agent with {_APPS:,} apps", Series("memory", memory, "MiB")),
         Result.none(
             "its calls, but for watches and its lease", Series("Git, registry and API", requests, "calls")
         ),

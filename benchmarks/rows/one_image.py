@@ -16,8 +16,7 @@ async def measure(context: Bench) -> list[Result]:
             "script": await contenders.script(releases, "one-script"),
             "Helm": await contenders.helm(releases, "one-helm"),
         }
-        *ours, script, helm = await interleave(racing, context.rounds(7), warm_ups=2)
+        by_commit, by_flag, script, helm = await interleave(racing, context.rounds(7), warm_ups=2)
     work = "200 objects, one image changed"
-    return [
-        Result.as_fast(times, work, one, other) for one in ours for times, other in ((3, script), (10, helm))
-    ]
+    goals = (by_commit, script, 3), (by_commit, helm, 10), (by_flag, script, 5), (by_flag, helm, 12)
+    return [Result.as_fast(times, work, ours, other) for ours, other, times in goals]
