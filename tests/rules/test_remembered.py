@@ -42,5 +42,5 @@ def test_a_state_with_its_archived_releases_knows_their_digests():
     scene = ScenarioState()
     scene.fleet = fleet_after("images acme/web:1", *(f"release shop {number}" for number in range(1, 24)))
     state = scene.fleet.partition_state.app("shop")
-    assert "1" in state.archived and "1" not in state.reported_digests
-    assert with_archived(state, ["1"], scene.events("shop")).reported_digests["1"] == {"sha256:1.1"}
+    assert "1" in state.archived and not state.digests_reported("1")
+    assert with_archived(state, ["1"], scene.events("shop")).digests_reported("1") == {"sha256:1.1"}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import structlog
 
@@ -13,6 +13,7 @@ from towpath.bus.signatures import KEY_HEADER, Refusals, Signer, Unacceptable, o
 from towpath.client.installation import BusInstallation
 from towpath.client.journal import find_entry
 from towpath.client.requests import VALIDITY
+from towpath.coordinator.pacing import Pacing
 from towpath.coordinator.shared_state import SharedState
 from towpath.coordinator.transaction import Transaction
 from towpath.model.base import content_hash
@@ -67,6 +68,7 @@ class CoordinatorContext:
     first_documents: Sequence[AnyDocument]
     is_open: asyncio.Event
     """Set once every topic is known to keep what is written to it."""
+    pacing: Pacing = field(default_factory=Pacing)
 
 
 class Intake:

@@ -1,6 +1,7 @@
 """Owns one partition: reads its inputs, decides, and commits the results with the input offsets."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from towpath.client.entry_parts import journal_reader
 from towpath.coordinator import metrics
 from towpath.coordinator.intake import CoordinatorContext, Intake
 from towpath.coordinator.key_rotation import orders_signed_anew
+from towpath.coordinator.pacing import TICK_SECONDS
 from towpath.coordinator.shared_state import SharedState
 from towpath.coordinator.transaction import Transaction
 from towpath.model.errors import TemporaryError
@@ -33,13 +35,15 @@ from towpath.runtime.metrics import Sample, exporting
 from towpath.runtime.rate_limit import RateLimit
 from towpath.runtime.retry import backoff
 
-TICK_SECONDS = 0.5
 # Checkpoints expire, so a quiet partition renews its own.
 _RENEW_CHECKPOINT_SECONDS = 24 * 3600
-_WORK_PER_CHECKPOINT = 100
-_SOONER_WHEN_QUIET = 5
+# The loaded one may be about to expire, and a coordinator may be restarted more often than daily.
+_FIRST_RENEWAL_SECONDS = 600
+_SOONER_IN_A_LULL = 5
+_BYTES_PER_ENTRY = 1000
 _QUARANTINE_SECONDS = 60
 _LARGE_BATCH = 20
+_SHORTEST_POLL = 0.01
 _STALL = timedelta(seconds=10)
 
 Suspect = str | tuple[Partition, int]
@@ -82,14 +86,18 @@ class _Ownership:
         self._intake = Intake(context, self._engine, self._transaction, shared_state)
         self._consumed: Offsets = {}
         self._adopted = -1
+        self._pacing = context.pacing
         self._restless: set[str] = set()
+        self._turns: dict[str, float] = {}
+        """When to look at each app that has news."""
         self._announced: dict[str, dict[str, str]] = {}
         self._posted: dict[str, Bulletin] = {}
         self._bulletins_heard = 0
         self._listening_since = self._last_seen = datetime.now(UTC)
         self._prompt_commits = RateLimit(burst=30, per_minute=240)
-        self._unsaved_entries, self._saving_seconds = 0, 0.0
+        self._unsaved_entries, self._saved_bytes = 0, 20 * _BYTES_PER_ENTRY
         self._saved_at = self._next_tick = self._next_hold_check = time.monotonic()
+        self._renew_at = self._saved_at + _FIRST_RENEWAL_SECONDS
 
     async def run(self) -> None:
         await self._context.is_open.wait()
@@ -105,8 +113,11 @@ class _Ownership:
         is_of_system = self._context.installation.partition_of(SYSTEM) == self._number
         if is_of_system and self._context.first_documents and not self._world().configuration.revision:
             await self._intake.configure_first(self._world())
-        with exporting(self._samples):
-            await self._work()
+        try:
+            with exporting(self._samples):
+                await self._work()
+        finally:
+            self._pacing.forget(self._number, self._engine.partition_state.apps)
 
     def _samples(self) -> Iterator[Sample]:
         partition_state, world = self._engine.partition_state, self._world()
@@ -126,12 +137,25 @@ class _Ownership:
                 if is_behind or abs(now - self._last_seen) > _STALL:
                     self._listening_since = now
                 self._last_seen = now
+                if Partition(topics.STATUS, self._number) in reader.missed:
+                    self._make_up_for_lost_statuses(reader)
                 await self._decide(records)
                 # A steady trickle costs the brokers a transaction for each record, unless it may gather.
                 # With few apps under way nothing would: their next records wait for what we commit.
                 is_trickle = 0 < len(records) < _LARGE_BATCH <= len(self._restless)
                 if is_trickle and not self._prompt_commits.take():
                     await asyncio.sleep(self._prompt_commits.seconds_per_turn)
+
+    def _make_up_for_lost_statuses(self, reader: Reader) -> None:
+        """The gap is passed in the commit that asks the agents again, so a crash before it finds it anew."""
+        structlog.get_logger().warning("statuses expired unread, so asking again", partition=self._number)
+        reader.missed, self._listening_since = frozenset(), datetime.now(UTC)
+        status, world = Partition(topics.STATUS, self._number), self._world()
+        self._consumed[status] = reader.positions[status]
+        for app in self._engine.partition_state.apps:
+            if time.monotonic() >= self._quarantine.get(app, 0):
+                with self._suspecting(app):
+                    self._engine.note_lost_statuses(app, world)
 
     async def _load(self) -> None:
         installation, journal = self._context.installation, Partition(topics.JOURNAL, self._number)
@@ -163,8 +187,12 @@ class _Ownership:
         structlog.get_logger().info("signed with a new key", partition=self._number, orders=len(orders))
 
     async def _next_records(self, reader: Reader) -> list[Record]:
-        """Gives none when it is time for a tick, the configuration has changed or a bulletin has come."""
-        polling = asyncio.ensure_future(reader.poll(TICK_SECONDS if self._restless else 10 * TICK_SECONDS))
+        """Gives none when something else is due, the configuration has changed or a bulletin has come."""
+        due = min([self._next_checkpoint(), *self._turns.values()])
+        longest = TICK_SECONDS if self._restless else 10 * TICK_SECONDS
+        polling = asyncio.ensure_future(
+            reader.poll(max(_SHORTEST_POLL, min(longest, due - time.monotonic())))
+        )
         revised = asyncio.ensure_future(self._shared_state.changed(self._adopted, self._bulletins_heard))
         try:
             await asyncio.wait([polling, revised], return_when=asyncio.FIRST_COMPLETED)
@@ -175,31 +203,17 @@ class _Ownership:
             await asyncio.gather(polling, revised, return_exceptions=True)
 
     async def _decide(self, records: list[Record]) -> None:
-        apps: set[str] = set()
-        for record in records:
-            self._consumed[record.partition] = record.offset + 1
-            if (record.partition, record.offset) in self._quarantine:
-                self._intake.refuse(
-                    record, Unacceptable("fault", "the coordinator failed on it; see its log")
-                )
-                continue
-            with self._suspecting((record.partition, record.offset)):
-                apps.add(await self._intake.take(record, self._world()) or SYSTEM)
+        asked, told = await self._take(records)
         world = self._world()
         if is_revised := world.configuration.revision > self._adopted:
-            apps |= self._engine.partition_state.apps.keys()
+            asked |= self._engine.partition_state.apps.keys()
         if self._bulletins_heard != self._shared_state.bulletins_heard:
             self._bulletins_heard = self._shared_state.bulletins_heard
             under_way = {name: one.rollouts for name, one in world.products.items() if one.rollouts}
-            apps |= {*under_way, *(app for some in under_way.values() for one in some for app in one.members)}
-            apps |= {app for app, one in self._posted.items() if one.standings}
-        for app in apps & self._engine.partition_state.apps.keys():
-            await self._advance(app, world)
-        if (began := time.monotonic()) >= self._next_tick:
-            for app in self._restless - apps:
-                await self._advance(app, world)
-            # However many apps wait, ticks take at most a tenth of the time.
-            self._next_tick = began + max(TICK_SECONDS / 2, 10 * (time.monotonic() - began))
+            told |= {*under_way, *(app for some in under_way.values() for one in some for app in one.members)}
+            told |= {app for app, one in self._posted.items() if one.standings}
+        began = time.monotonic()
+        await self._advance_those_due(asked, told, world)
         if self._context.installation.partition_of(SYSTEM) == self._number and self._next_hold_check <= began:
             self._next_hold_check = began + TICK_SECONDS
             self._engine.note_holds(world)
@@ -215,12 +229,52 @@ class _Ownership:
         )
         if records or not self._transaction.is_empty:
             self._unsaved_entries += await self._transaction.commit(self._writer, self._consumed)
-        await self._save_checkpoint(is_quiet=not records)
+        if records:
+            self._pacing.note_input()
+        if time.monotonic() >= self._next_checkpoint():
+            await self._commit_checkpoint()
+
+    async def _take(self, records: list[Record]) -> tuple[set[str], set[str]]:
+        """Gives the apps that had a request, and those that had a status."""
+        asked, told = set[str](), set[str]()
+        for record in records:
+            self._consumed[record.partition] = record.offset + 1
+            if (record.partition, record.offset) in self._quarantine:
+                self._intake.refuse(
+                    record, Unacceptable("fault", "the coordinator failed on it; see its log")
+                )
+                continue
+            with self._suspecting((record.partition, record.offset)):
+                if app := await self._intake.take(record, self._world()):
+                    (told if record.partition.topic == topics.STATUS else asked).add(app)
+        return asked, told
+
+    async def _advance_those_due(self, asked: set[str], told: set[str], world: World) -> None:
+        """All that follows from a request or a revision is committed with it. Other news may gather."""
+        known = self._engine.partition_state.apps.keys()
+        for app in (told & known) - asked - self._turns.keys():
+            self._turns[app] = self._pacing.take_turn(app)
+        now = time.monotonic()
+        due = {app for app, turn in self._turns.items() if turn <= now}
+        is_tick = now >= self._next_tick
+        for app in (asked & known) | due | (self._restless if is_tick else set()):
+            await self._advance(app, world)
+        if is_tick:
+            self._next_tick = self._pacing.next_tick()
 
     async def _advance(self, app: str, world: World) -> None:
         self._restless.add(app)
-        if time.monotonic() < self._quarantine.get(app, 0):
-            return
+        self._turns.pop(app, None)
+        began, chain = time.thread_time(), self._engine.partition_state.chain(app)
+        position = chain.position
+        if time.monotonic() >= self._quarantine.get(app, 0):
+            await self._ask_rules(app, world)
+        seconds, is_idle = time.thread_time() - began, chain.position == position
+        self._pacing.note_look(app, seconds if is_idle else None, is_restless=app in self._restless)
+        if not is_idle and self._pacing.may_have_grown(app, seconds):
+            await self._advance(app, world)
+
+    async def _ask_rules(self, app: str, world: World) -> None:
         state = self._engine.partition_state.apps[app]
         with self._suspecting(app):
             await self._intake.advance(app, world)
@@ -271,26 +325,26 @@ class _Ownership:
             journal_offset=partition_state.offset,
         )
 
-    async def _save_checkpoint(self, *, is_quiet: bool) -> None:
-        is_stale = (
-            self._engine.partition_state.chains
-            and time.monotonic() - self._saved_at > _RENEW_CHECKPOINT_SECONDS
-        )
-        # However large the state is, a burst of work spends little of its time on checkpoints.
-        is_affordable = time.monotonic() - self._saved_at > _WORK_PER_CHECKPOINT * self._saving_seconds
-        # A lull is a cheap moment to shorten what every command must replay.
-        is_due = (
-            self._unsaved_entries * (_SOONER_WHEN_QUIET if is_quiet else 1) >= self._context.checkpoint_every
-        )
-        if (is_due and is_affordable) or is_stale:
-            await self._commit_checkpoint()
+    def _next_checkpoint(self) -> float:
+        """If no more input comes."""
+        every, pacing, last = self._context.checkpoint_every, self._pacing, self._saved_at
+        times = [self._renew_at if self._engine.partition_state.chains else math.inf]
+        if self._unsaved_entries >= every:
+            times.append(pacing.next_checkpoint(last, in_a_lull=False))
+        # A lull is a cheap moment to shorten what every command must replay. A small state is saved as soon
+        # as that takes no more room than the entries that it spares them.
+        if self._unsaved_entries >= min(every / _SOONER_IN_A_LULL, self._saved_bytes / _BYTES_PER_ENTRY):
+            times.append(pacing.next_checkpoint(last, in_a_lull=True))
+        return min(times)
 
     async def _commit_checkpoint(self) -> None:
         partition_state = self._engine.partition_state
         partition_state.note_signer(self._context.signer.key.public, partition_state.offset)
-        began = time.monotonic()
+        began, self._saved_bytes = time.thread_time(), 0
         for part in parts_of(partition_state, self._number):
+            self._saved_bytes += len(part.content)
             self._transaction.post(topics.CHECKPOINTS, str(self._number), part, self._number)
-        self._saving_seconds = time.monotonic() - began
+        self._pacing.note_checkpoint(self._number, time.thread_time() - began)
         await self._transaction.commit(self._writer, self._consumed)
         self._unsaved_entries, self._saved_at = 0, time.monotonic()
+        self._renew_at = self._saved_at + _RENEW_CHECKPOINT_SECONDS

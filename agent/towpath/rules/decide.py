@@ -1,5 +1,6 @@
 """The rules' front door: from an input to facts. Nothing here changes state, reads a clock or does I/O."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -45,6 +46,8 @@ from towpath.rules.rollout.start import start_next
 from towpath.rules.world import World
 
 RECENT_RELEASES = 20
+RECENT_TARGETS = 2000
+"""Fewer releases are kept where their rollouts have more targets than this between them."""
 _HANDLERS: dict[type[Request], Callable[[RequestContext, Any], Decision]] = {
     requests.ReleaseRequest: release.release,
     requests.DiscoveryRequest: discover,
@@ -72,7 +75,7 @@ _HANDLERS: dict[type[Request], Callable[[RequestContext, Any], Decision]] = {
 
 
 def _archive(state: AppState, world: World) -> list[Fact]:
-    old = list(state.releases)[:-RECENT_RELEASES]
+    old = _old(state)
     if not (old or state.archived):
         return []
     in_use = _in_use(state)
@@ -84,6 +87,19 @@ def _archive(state: AppState, world: World) -> list[Fact]:
         for version in old
         if version not in in_use
     ]
+
+
+def _old(state: AppState) -> list[str]:
+    targets = Counter[str]()
+    for rollout in state.index.others:
+        targets[rollout.version] += len(rollout.legs)
+    old, newer = [], 0
+    for age, version in enumerate(reversed(state.releases)):
+        # One that has been nowhere yet takes no room.
+        if age >= RECENT_RELEASES or (age > 1 and newer >= RECENT_TARGETS and targets[version]):
+            old.append(version)
+        newer += targets[version]
+    return old[::-1]
 
 
 def _in_use(state: AppState) -> set[str]:

@@ -37,7 +37,7 @@ from towpath.rules.decide import decide_next, decide_plan, decide_request
 from towpath.rules.partition import PartitionState
 from towpath.rules.recalls.coverage import with_recalled_images
 from towpath.rules.requests.plan import take_plan_status
-from towpath.rules.rollout.orders import Dispatch, dispatches
+from towpath.rules.rollout.orders import Dispatch, ask_again, dispatches
 from towpath.rules.rollout.statuses import take_status
 from towpath.rules.rollout.transitions import check_transition
 from towpath.rules.world import LISTENING_GRACE, World
@@ -157,6 +157,11 @@ class Engine:
         """Goes on from a chain that has come whole from another bus."""
         self._record(app, [moved], world)
 
+    def note_lost_statuses(self, app: str, world: World) -> None:
+        """Some have expired unread, so what was last heard of any target may no longer be true."""
+        for fact in ask_again(self.partition_state.apps[app], world):
+            self._record(app, [fact], world)
+
     def advance(self, app: str, world: World) -> None:
         """Decides all that follows. Call it after inputs, and as time passes for an app that is restless."""
         for _ in range(_MOST_STEPS):
@@ -206,12 +211,12 @@ def _trace_of(state: AppState, about: Payload) -> str | None:
 def _holds_changed(known: Mapping[str, list[Hold]], since: datetime, world: World) -> list[Fact]:
     facts: list[Fact] = []
     for cluster, sighting in world.sightings.items():
+        if not (sighting.heartbeat.holds or sighting.lifted_holds or cluster in known):
+            continue
         before, now = known.get(cluster, []), sighting.heartbeat.holds
         # One that came and went between two looks may still have stopped a rollout.
         brief = [one for one, gone in sighting.lifted_holds if gone > since and one not in now]
-        if not (before or now or brief) or cluster not in world.configuration.clusters:
-            continue
-        if not (alive := world.alive_since(cluster)):
+        if cluster not in world.configuration.clusters or not (alive := world.alive_since(cluster)):
             continue
         placed = [one for one in dict.fromkeys([*now, *brief]) if one not in before][:_MOST_AT_ONCE]
         # An agent that has just started has yet to look into each namespace.

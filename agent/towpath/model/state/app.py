@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -30,6 +29,7 @@ from towpath.model.state.rollout import (
     Shown,
     Suspension,
 )
+from towpath.model.state.rollout_index import RolloutIndex
 
 Doubt = Literal["unconfirmed", "diverged"]
 
@@ -247,14 +247,6 @@ class Restoration(Model):
     """Releases up to this number may have been rejected or rolled back in entries that were lost."""
 
 
-class _Unended(NamedTuple):
-    """Those in a dictionary of rollouts that had not ended when it had this size."""
-
-    source: dict[int, Rollout]
-    size: int
-    rollouts: list[Rollout]
-
-
 class AppState(Mutable):
     app: str
     releases: dict[str, ReleaseState] = Field(default_factory=dict)
@@ -263,7 +255,7 @@ class AppState(Mutable):
     environments: dict[str, EnvironmentState] = Field(default_factory=dict)
     rollouts: dict[int, Rollout] = Field(default_factory=dict)
     """Oldest first: those that are open, and the last that ended of each kind, release and environment.
-    To drop one, replace the dictionary, which `open_rollouts` notices."""
+    To drop one, replace the dictionary, which `index` notices."""
     trusted: dict[str, list[str]] = Field(default_factory=dict)
     """Who vouched, by origin commit."""
     trusting_people: dict[str, list[Actor]] = Field(default_factory=dict)
@@ -296,13 +288,22 @@ class AppState(Mutable):
                 if there.version == version and (report := there.order.report) and report.preparation:
                     yield environment, name, there.kind, report.preparation
 
-    @cached_property
+    @property
+    def index(self) -> RolloutIndex:
+        known: RolloutIndex | None = self.__dict__.get("_index")
+        if known is None or not known.is_of(self.rollouts):
+            known = self.__dict__["_index"] = RolloutIndex(self.rollouts)
+        return known
+
+    @property
     def reported_digests(self) -> dict[str, set[str]]:
-        """By version, at least those of `preparations`. It is not stored, and only spares walking them."""
-        return {
-            version: {use.digest for *_, made in self.preparations(version) for use in made.images}
-            for version in self.releases
-        }
+        return self.index.digests
+
+    def digests_reported(self, version: str) -> set[str]:
+        """At least those of `preparations`. It only spares walking them."""
+        if version not in (known := self.index.digests):
+            known[version] = {use.digest for *_, made in self.preparations(version) for use in made.images}
+        return known[version]
 
     def vouchers(self, commit: str) -> list[Actor]:
         people = self.trusting_people.get(commit, [])
@@ -323,22 +324,12 @@ class AppState(Mutable):
     def open_rollouts(self, environment: str | None = None) -> list[Rollout]:
         return [
             rollout
-            for rollout in self._recently_open()
-            if rollout.ended is None
-            and (environment is None or environment == rollout.environment)
-            and rollout.kind != "dry-run"
+            for rollout in self.index.unended()
+            if (environment is None or environment == rollout.environment) and rollout.kind != "dry-run"
         ]
 
     def open_dry_runs(self) -> list[Rollout]:
-        return [one for one in self._recently_open() if one.ended is None and one.kind == "dry-run"]
-
-    def _recently_open(self) -> list[Rollout]:
-        """Spares the rules the many that have ended, none of which opens again."""
-        rollouts, known = self.rollouts, self.__dict__.get("_unended")
-        if known is None or known.source is not rollouts or known.size != len(rollouts):
-            unended = [one for one in rollouts.values() if one.ended is None]
-            known = self.__dict__["_unended"] = _Unended(rollouts, len(rollouts), unended)
-        return known.rollouts
+        return [one for one in self.index.unended() if one.kind == "dry-run"]
 
     def open_memberships(self, environment: str | None = None) -> list[Membership]:
         if not (known := self.memberships.values()):
@@ -355,7 +346,7 @@ class AppState(Mutable):
     def rollout_of(self, version: str, environment: str) -> Rollout | None:
         """The release's own last rollout there, also under a name that the environment had before."""
         renamed = self.environments[environment].former_names if environment in self.environments else {}
-        for one in reversed(self.rollouts.values()):
+        for one in reversed(self.index.others):
             if one.version == version and one.kind == "release":
                 until = renamed.get(one.environment)
                 if one.environment == environment or (until and one.ended and one.ended <= until):
@@ -364,8 +355,8 @@ class AppState(Mutable):
 
     def applying(self, environment: str) -> Rollout | None:
         """The one rollout that has the environment. Catch-ups give way to it."""
-        for one in self.open_rollouts(environment):
-            if one.phase == "running" and one.kind != "catch-up":
+        for one in self.index.others:
+            if one.phase == "running" and one.environment == environment:
                 return one
         return None
 

@@ -10,9 +10,6 @@ from towpath.model.state.app import AppState
 from towpath.rules.evolve import releases, rollouts, targets, transfers
 from towpath.rules.evolve import rollouts as environments
 from towpath.rules.evolve.products import evolve_product, forget_products, note_for_memberships
-from towpath.rules.evolve.targets import orders_cited
-
-__all__ = ["evolve", "orders_cited"]
 
 
 def evolve(state: AppState, fact: facts.Fact, at: datetime) -> None:

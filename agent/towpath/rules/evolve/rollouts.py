@@ -21,18 +21,12 @@ REMEMBERED_IMAGES = 200
 
 
 def open_rollout(state: AppState, fact: facts.RolloutOpened, at: datetime) -> None:
-    same = (fact.kind, fact.version, fact.environment, fact.clusters)
-    state.rollouts = {
-        number: one
-        for number, one in state.rollouts.items()
-        if one.is_open or (one.kind, one.version, one.environment, one.clusters) != same
-    }
     state.last_rollout = fact.rollout
     state.environments.setdefault(fact.environment, EnvironmentState())
     if fact.kind == "release":
         state.releases[fact.version].visits.setdefault(fact.environment, Visit())
     targets = fact.definition.targets
-    state.rollouts[fact.rollout] = Rollout(
+    rollout = Rollout(
         id=fact.rollout,
         kind=fact.kind,
         version=fact.version,
@@ -49,6 +43,7 @@ def open_rollout(state: AppState, fact: facts.RolloutOpened, at: datetime) -> No
         opened=at,
         notes=fact.notes,
     )
+    state.index.add(rollout)
 
 
 def promote(state: AppState, rollout: Rollout, fact: facts.RolloutPromoted) -> None:
@@ -143,8 +138,12 @@ def _note_other_images(passed: Pass, rollout: Rollout) -> None:
 
 
 def _set_other_images(passed: Pass, target: str, digests: set[str]) -> None:
-    others = (passed.other_images or {}) | {target: sorted(digests - passed.digests)}
-    passed.other_images = {name: some for name, some in others.items() if some} or None
+    others = passed.other_images or {}
+    if lacking := sorted(digests - passed.digests):
+        others[target] = lacking
+    else:
+        others.pop(target, None)
+    passed.other_images = others or None
 
 
 def _end_visit(state: AppState, rollout: Rollout, fact: facts.RolloutEnded, at: datetime) -> None:

@@ -71,13 +71,6 @@ def withdraw(state: AppState, rollout: Rollout, target: str, stages: Iterable[St
             there.order.withdrawn = True
 
 
-def orders_cited(state: AppState, environment: str, target: str, promotion: str) -> list[Order]:
-    """Each record of one promotion."""
-    orders = [given.order] if (given := order_given(state, environment, target, promotion)) else []
-    there = state.environment(environment).targets.get(target)
-    return [*orders, there.order] if there and there.order.id == promotion else orders
-
-
 class Given(NamedTuple):
     rollout: Rollout
     leg: Leg
@@ -86,7 +79,7 @@ class Given(NamedTuple):
 
 def order_given(state: AppState, environment: str, target: str, promotion: str) -> Given | None:
     """In the rollout that gave it, which is mostly one of the latest."""
-    for rollout in reversed(state.rollouts.values()):
+    for rollout in reversed(state.index.at(target.partition("/")[0])):
         if rollout.environment == environment and (leg := rollout.legs.get(target)):
             for order in reversed(leg.orders):
                 if order.id == promotion:
@@ -104,16 +97,19 @@ def note_move(state: AppState, fact: facts.JournalMoved) -> None:
 
 def take_report(state: AppState, fact: facts.TargetReported, at: datetime) -> None:
     report = fact.report
-    for order in orders_cited(state, fact.environment, fact.target, fact.promotion):
-        _note_on_order(order, fact, at)
+    if given := order_given(state, fact.environment, fact.target, fact.promotion):
+        _note_on_order(given.order, fact, at)
+        if report.preparation and report.preparation.commits and given.order.action == "prepare":
+            state.index.targets_with_commits(given.rollout).append(fact.target)
     there = state.environment(fact.environment).targets.get(fact.target)
     if there and there.order.id == fact.promotion:
+        _note_on_order(there.order, fact, at)
         _note_on_target(there, fact, at)
     if report.preparation and (release := state.releases.get(fact.version)):
         matched = {use.choice for use in report.preparation.images if use.choice}
         release.matched_images = sorted({*release.matched_images, *matched})
-        digests = (use.digest for use in report.preparation.images)
-        state.reported_digests.setdefault(fact.version, set()).update(digests)
+        if (digests := state.index.digests.get(fact.version)) is not None:
+            digests.update(use.digest for use in report.preparation.images)
 
 
 def _note_on_order(order: Order, fact: facts.TargetReported, at: datetime) -> None:

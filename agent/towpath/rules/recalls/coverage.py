@@ -141,7 +141,7 @@ class Coverage:
         """Recalls stand for long and concern few releases, so this looks at no target."""
         if not (recalled := {one.digest for one in self._recalls if one.digest}):
             return False
-        reported = self._state.reported_digests.get(release.release.version, ())
+        reported = self._state.digests_reported(release.release.version)
         return not (recalled.isdisjoint(reported) and recalled.isdisjoint(_recorded_in(release)))
 
     def _rendered(self, version: str, target: str, render: str | None) -> Collection[str]:

@@ -8,7 +8,7 @@ from towpath.model.state.app import AppState, TargetState
 from towpath.model.state.recall import Recall
 from towpath.model.state.rollout import Rollout
 from towpath.model.text.wording import listing
-from towpath.rules.auth.access import Refusal, administrator
+from towpath.rules.auth.access import Refusal
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.recalls.coverage import Coverage, recalls_of
 from towpath.rules.requests.context import NeedsArchived, RequestContext
@@ -176,7 +176,7 @@ def go_back(state: AppState, environment: str, due: dict[str, Recall], world: Wo
     recall = next(iter(due.values()))
     reason = f"{recall.subject} was recalled: {recall.attribution.reason}"
     attribution = recall.attribution.model_copy(update={"at": world.now, "reason": reason})
-    context = RequestContext(state, administrator(attribution.by), attribution, world.now, world)
+    context = RequestContext.of_admin(state, attribution, world)
     request = RollbackRequest(
         app=state.app,
         environment=environment,

@@ -9,7 +9,7 @@ from towpath.model.events.requests import Answer
 from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.recall import Recall, RecallOverride
 from towpath.model.state.rollout import Attribution
-from towpath.rules.auth.access import Principal, Refusal
+from towpath.rules.auth.access import Principal, Refusal, administrator
 from towpath.rules.config.renames import pending_transfers
 from towpath.rules.evolve.transfers import with_inherited_visits
 from towpath.rules.gates.gate import Candidate
@@ -52,6 +52,11 @@ class RequestContext:
     """Archived releases that come back into the state, if the request is accepted."""
     default_ref: str | None = None
     """The default source's branch, where discovery has seen which one that is."""
+
+    @classmethod
+    def of_admin(cls, state: AppState, attribution: Attribution, world: World) -> "RequestContext":
+        """For what the rules ask of themselves, where no role stands in the way."""
+        return cls(state, administrator(attribution.by), attribution, world.now, world)
 
     @property
     def pipeline(self) -> Pipeline:

@@ -6,7 +6,7 @@ from towpath.model.state.app import AppState, Pass, ReleaseState
 from towpath.model.state.release import crossed
 from towpath.model.state.rollout import Attribution, Definition, Return, RolledBack
 from towpath.model.text.wording import listing
-from towpath.rules.auth.access import Refusal, administrator
+from towpath.rules.auth.access import Refusal
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.definition import define
 from towpath.rules.config.renames import pending_transfers
@@ -122,8 +122,7 @@ def rollback(context: RequestContext, request: RollbackRequest) -> Decision:
 
 def would_accept(state: AppState, environment: str, version: str, world: World) -> bool:
     """Whether an admin could go back to it now, with no override."""
-    attribution = Attribution(by="anyone", at=world.now)
-    context = RequestContext(state, administrator(attribution.by), attribution, world.now, world)
+    context = RequestContext.of_admin(state, Attribution(by="anyone", at=world.now), world)
     try:
         rollback(context, RollbackRequest(app=state.app, environment=environment, to=version))
     except NeedsArchived:

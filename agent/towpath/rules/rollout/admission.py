@@ -30,7 +30,7 @@ def open_next(state: AppState, world: World) -> list[Fact]:
                 if skipped := _skipped(candidate):
                     return [skipped]
                 return [opened(state, "release", version, name, define(world.configuration, state.app, name))]
-        if len(state.rollouts) <= MOST_WAITING:
+        if len(state.index.others) <= MOST_WAITING:
             continue
         waiting = [
             one for one in state.open_rollouts(name) if one.kind == "release" and one.phase == "preparing"
@@ -44,11 +44,6 @@ def open_next(state: AppState, world: World) -> list[Fact]:
 
 
 def _may_enter(candidate: Candidate) -> bool:
-    # The gates would say so too, but in words, which take long and which nobody reads here.
-    if candidate.rule and candidate.rule.when == "manual":
-        return False
-    if not candidate.release.visits.keys() >= set(candidate.after.all):
-        return False
     return not any(gate.judge(candidate) for gate in BEFORE_PREPARE)
 
 

@@ -3,12 +3,11 @@
 from datetime import timedelta
 
 from towpath.model.documents.pipeline import RolloutPolicy
-from towpath.model.events.facts import Fact, RolloutEnded
+from towpath.model.events.facts import Fact, RolloutEnded, RolloutOpened
 from towpath.model.events.promotion import Target
 from towpath.model.state.app import AppState, Current
 from towpath.model.state.rollout import Definition, Kind
 from towpath.rules.config.renames import pending_transfers
-from towpath.rules.rollout.admission import opened
 from towpath.rules.rollout.lag import targets_behind
 from towpath.rules.world import World
 
@@ -25,13 +24,19 @@ def catch_up(state: AppState, world: World) -> list[Fact]:
 
 
 def _end_needless(state: AppState, environment: str, world: World) -> list[Fact]:
-    for rollout in state.open_rollouts(environment):
-        if rollout.kind == "catch-up" and rollout.phase == "preparing":
-            behind = {target.name for target in targets_behind(state, environment, world.configuration)}
-            is_taken = rollout.clusters[0] in _taken_by("release", state, environment, rollout.version)
-            if is_taken or not rollout.legs.keys() <= behind:
-                return [RolloutEnded.of(rollout, outcome="superseded", message="its targets have changed")]
-    return []
+    waiting = [
+        one for one in state.open_rollouts(environment) if one.kind == "catch-up" and one.phase == "preparing"
+    ]
+    if not waiting:
+        return []
+    behind = {target.name for target in targets_behind(state, environment, world.configuration)}
+    versions = {one.version for one in waiting}
+    taken = {version: _taken_by("release", state, environment, version) for version in versions}
+    return [
+        RolloutEnded.of(one, outcome="superseded", message="its targets have changed")
+        for one in waiting
+        if one.clusters[0] in taken[one.version] or not one.legs.keys() <= behind
+    ]
 
 
 def _open_needed(state: AppState, environment: str, world: World) -> list[Fact]:
@@ -46,18 +51,25 @@ def _open_needed(state: AppState, environment: str, world: World) -> list[Fact]:
     if not due:
         return []
     for transfer in pending_transfers(state, world.configuration):
-        due = [one for one in due if transfer.taker != environment or one.name not in transfer.targets]
+        coming = set(transfer.targets if transfer.taker == environment else ())
+        due = [one for one in due if one.name not in coming]
     taken = _taken_by("release", state, environment, current.version)
     taken |= _taken_by("catch-up", state, environment, current.version)
-    if (cluster := next((one.cluster for one in due if one.cluster not in taken), None)) is None:
-        return []
-    definition = Definition(
-        recipe=current.definition.recipe,
-        targets=[target for target in due if target.cluster == cluster],
-        policy=RolloutPolicy(timeout=current.definition.policy.timeout),
-    )
+    by_cluster: dict[str, list[Target]] = {}
+    for target in (one for one in due if one.cluster not in taken):
+        by_cluster.setdefault(target.cluster, []).append(target)
+    policy = RolloutPolicy(timeout=current.definition.policy.timeout)
     return [
-        opened(state, "catch-up", current.version, environment, definition, partial=True, clusters=[cluster])
+        RolloutOpened(
+            rollout=number,
+            kind="catch-up",
+            version=current.version,
+            environment=environment,
+            definition=Definition(recipe=current.definition.recipe, targets=targets, policy=policy),
+            partial=True,
+            clusters=[cluster],
+        )
+        for number, (cluster, targets) in enumerate(by_cluster.items(), state.last_rollout + 1)
     ]
 
 
@@ -85,5 +97,5 @@ def _has_just_failed(
         and one.phase in ("failed", "aborted")
         and one.ended is not None
         and one.ended > lately
-        for one in state.rollouts.values()
+        for one in state.index.at(target.cluster)
     )

@@ -13,7 +13,7 @@ def targets_behind(state: AppState, environment: str, configuration: Configurati
     defined, known = define(configuration, state.app, environment).targets, there.targets
     if not (behind := [target for target in defined if _is_behind(state, known.get(target.name), current)]):
         return []
-    doubted = {name for name, one in known.items() if one.doubt and state.is_unsettled(environment)}
+    doubted = {name for name, one in known.items() if one.doubt} if state.is_unsettled(environment) else ()
     # What was approved for a target stays as it was; only a new target takes today's values.
     approved = {target.name: target for target in current.definition.targets}
     return [approved.get(target.name, target) for target in behind if target.name not in doubted]

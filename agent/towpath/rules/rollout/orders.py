@@ -123,7 +123,7 @@ def _sent_again(order: Promotion, **changes: object) -> Dispatch:
 
 
 def _last_order(state: AppState, environment: str, there: TargetState) -> Promotion:
-    for rollout in state.rollouts.values():
+    for rollout in state.index.at(there.target.cluster):
         leg = rollout.legs.get(there.target.name) if rollout.environment == environment else None
         if leg and (order := leg.applies.get("target")) and order.id == there.order.id:
             return _promotion(state, rollout, leg, order, withdrawn=order.withdrawn)
@@ -250,6 +250,29 @@ def change_modes(state: AppState, world: World) -> list[Fact]:
         if modes:
             return [ModesChanged(environment=name, modes=modes)]
     return []
+
+
+def ask_again(state: AppState, world: World) -> Iterator[Fact]:
+    """For when statuses were lost. Each fact must be applied before the next is taken.
+
+    An agent reports only what changes, but it answers every amended order and every new prepare.
+    """
+    for name, environment in state.environments.items():
+        modes: dict[str, Mode] = {
+            target: there.mode
+            for target, there in environment.targets.items()
+            if there.mode != "unmanaged" and not there.is_removed
+        }
+        if modes:
+            yield ModesChanged(environment=name, modes=modes)
+    for rollout in [one for one in state.open_rollouts() if one.phase == "preparing"]:
+        if silent := [
+            name for name, leg in rollout.legs.items() if leg.prepare and not leg.prepare.has_ended
+        ]:
+            epoch, sequence = world.configuration.epoch, state.last_sequence + 1
+            yield facts.TargetsOrdered.of(
+                rollout, action="prepare", targets=silent, epoch=epoch, sequence=sequence
+            )
 
 
 def _mode_of(there: TargetState, environment: EnvironmentState, world: World) -> Mode:

@@ -19,18 +19,13 @@ from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.gates.window import rests_at_window
 from towpath.rules.image_choices import drop_next
 from towpath.rules.rollout.preflight import failure_in_preparing
+from towpath.rules.rollout.together import next_step
 from towpath.rules.world import World
 
 
 def keep_prepared(state: AppState, world: World) -> list[Fact]:
-    for rollout in state.open_rollouts():
-        if (
-            rollout.phase == "preparing"
-            and rollout.moves_forward
-            and (facts := _prepare(state, rollout, world))
-        ):
-            return facts
-    return []
+    preparing = (one for one in state.open_rollouts() if one.phase == "preparing" and one.moves_forward)
+    return next_step(preparing, lambda rollout: _prepare(state, rollout, world))
 
 
 def _prepare(state: AppState, rollout: Rollout, world: World) -> list[Fact]:

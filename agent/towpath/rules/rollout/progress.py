@@ -25,6 +25,7 @@ from towpath.rules.gates.suspension import suspended
 from towpath.rules.gates.window import schedule_of
 from towpath.rules.recalls.coverage import leaves_recalled
 from towpath.rules.rollout.failure import end_of_undoing, fail_and_restore, problems_of
+from towpath.rules.rollout.together import next_step
 from towpath.rules.world import World
 
 
@@ -145,10 +146,8 @@ class WaveProgress:
 
 
 def run_on(state: AppState, world: World) -> list[Fact]:
-    for rollout in state.open_rollouts():
-        if rollout.phase == "running" and (facts := _Run(state, rollout, world).next_facts()):
-            return facts
-    return []
+    running = (one for one in state.open_rollouts() if one.phase == "running")
+    return next_step(running, lambda rollout: _Run(state, rollout, world).next_facts())
 
 
 class _Run:

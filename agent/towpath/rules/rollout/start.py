@@ -15,6 +15,7 @@ from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import ADMISSION, shut, shut_before_start
 from towpath.rules.gates.window import rests_at_window
 from towpath.rules.image_choices import awaited_choice
+from towpath.rules.rollout.together import next_step
 from towpath.rules.world import World
 
 
@@ -121,13 +122,16 @@ def _start_one(state: AppState, candidates: list[Contender], applying: Rollout |
     if applying and (hotfix := _gives_way_to(state, applying, releases)):
         message = f"it was waiting for a window, and gave way to {hotfix.rollout.version}"
         return [RolloutEnded.of(applying, outcome="superseded", message=message)]
-    for candidate in candidates:
-        if candidate.rollout.kind == "catch-up" and candidate.is_ready and applying is None:
+    by_rollout = {one.rollout.id: one for one in candidates}
+
+    def decide(rollout: Rollout) -> list[Fact]:
+        candidate = by_rollout[rollout.id]
+        if rollout.kind == "catch-up" and candidate.is_ready and applying is None:
             return [_started(candidate)]
         waits = [] if candidate.pending else candidate.waits or [turn(applying, first)]
-        if waits != candidate.rollout.waits:
-            return [RolloutWaited.of(candidate.rollout, waits=waits)]
-    return []
+        return [RolloutWaited.of(rollout, waits=waits)] if waits != rollout.waits else []
+
+    return next_step((one.rollout for one in candidates), decide)
 
 
 def _first_in_line(unblocked: list[Contender]) -> Contender | None:

@@ -4,11 +4,19 @@ from collections import Counter
 from datetime import datetime
 
 from towpath.model.base import canonical_json, content_hash
-from towpath.model.events.facts import ChangesListed, EnvironmentBarred, Fact, LockExtended, TargetReported
+from towpath.model.events.facts import (
+    ChangesListed,
+    EnvironmentBarred,
+    Fact,
+    LockExtended,
+    TargetReported,
+    TargetsOrdered,
+)
 from towpath.model.events.promotion import promotion_id
 from towpath.model.events.status import Change, Report, Status
 from towpath.model.state.app import AppState
-from towpath.model.state.rollout import Attribution, Changes, Order, RolledBack, Rollout
+from towpath.model.state.rollout import Attribution, Changes, Order, RolledBack
+from towpath.rules.evolve.targets import order_given
 from towpath.rules.image_choices import images_lost
 from towpath.rules.world import World
 
@@ -21,8 +29,10 @@ def take_status(state: AppState, status: Status, time_there: datetime, world: Wo
     if found is None:
         return []
     version, order = found
-    if not _is_newer(order, mark, time_there) or not _fits(order, report):
+    if not _is_newer(order, mark, time_there):
         return []
+    if not _fits(order, report):
+        return _prepare_anew(state, status, target, world)
     about = {"version": version, "environment": status.environment, "target": target, "promotion": order.id}
     facts: list[Fact] = []
     changes = None
@@ -34,7 +44,7 @@ def take_status(state: AppState, status: Status, time_there: datetime, world: Wo
             digest=_digest(status.changes) if order.action == "prepare" else None,
             kinds=_kinds_touched(status.changes) if report.whole_plan else None,
         )
-    report = _without_known_commits(report, state.open_rollouts(status.environment), version)
+    report = _without_known_commits(state, status, version)
     facts.append(TargetReported(mark=mark, time_there=time_there, report=report, changes=changes, **about))
     if report.phase == "prepared" and report.preparation and version in state.releases:
         pins, locked = report.preparation.pins, state.releases[version].pins
@@ -45,11 +55,19 @@ def take_status(state: AppState, status: Status, time_there: datetime, world: Wo
     return facts + _make_local_rollbacks_stick(state, status, target)
 
 
-def _without_known_commits(report: Report, rollouts: list[Rollout], version: str) -> Report:
+def _without_known_commits(state: AppState, status: Status, version: str) -> Report:
     """A thousand targets would each tell the same."""
+    report = status.report
     if not (made := report.preparation) or not made.commits:
         return report
-    others = (leg.preparation for one in rollouts if one.version == version for leg in one.legs.values())
+    others = (
+        leg.preparation
+        for one in state.index.at(status.cluster)
+        if one.is_open
+        and one.kind != "dry-run"
+        and (one.version, one.environment) == (version, status.environment)
+        for leg in filter(None, map(one.legs.get, state.index.targets_with_commits(one)))
+    )
     if not any(one and one.commits == made.commits for one in others):
         return report
     return report.model_copy(update={"preparation": made.model_copy(update={"commits": None})})
@@ -102,14 +120,27 @@ def _order_awaiting(
     there = state.environment(environment).targets.get(target)
     if there and there.order.id == promotion:
         return there.version, there.order
-    for rollout in (*state.open_rollouts(environment), *state.open_dry_runs()):
-        if rollout.environment != environment:
+    for rollout in reversed(state.index.at(target.partition("/")[0])):
+        if rollout.ended or rollout.environment != environment:
             continue
         if leg := rollout.legs.get(target):
             for order in [leg.prepare] if rollout.phase == "preparing" else leg.applies.values():
                 if order and order.id == promotion:
                     return rollout.version, order
     return None
+
+
+def _prepare_anew(state: AppState, status: Status, target: str, world: World) -> list[Fact]:
+    """An agent that has restarted, as for an upgrade, may render otherwise. The apply would then fail."""
+    given, made = order_given(state, status.environment, target, status.promotion), status.report.preparation
+    if not (given and made and status.report.phase == "prepared") or given.order is not given.leg.prepare:
+        return []
+    rollout, leg, order = given
+    is_changed = leg.preparation is not None and leg.preparation.render != made.render
+    if not (is_changed and status.boot > order.mark[0] and rollout.moves_forward):
+        return []
+    epoch, sequence = world.configuration.epoch, state.last_sequence + 1
+    return [TargetsOrdered.of(rollout, action="prepare", targets=[target], epoch=epoch, sequence=sequence)]
 
 
 def _fits(order: Order, report: Report) -> bool:

@@ -1,0 +1,72 @@
+"""What the rules do for one status, or for one cluster that returns, does not grow with the others."""
+
+import sys
+from unittest import mock
+
+import pytest
+
+from tests.rules.commands import run
+from tests.rules.fleet import Fleet
+from towpath.rules.engine import Engine
+
+
+def fleet_of(clusters, policy="{}"):
+    fleet = Fleet()
+    for number in range(clusters):
+        run(fleet, f"cluster c{number}")
+    targets = "[{clusters: {}, namespace: shop}]"
+    run(fleet, f"pipeline shop\n  environments: [{{name: prod, targets: {targets}, rollout: {policy}}}]")
+    return fleet
+
+
+class Calls:
+    """Counts the function calls within one method of the engine."""
+
+    def __init__(self, name):
+        self.count, method = 0, getattr(Engine, name)
+
+        def counted(*arguments):
+            sys.setprofile(self._note)
+            try:
+                return method(*arguments)
+            finally:
+                sys.setprofile(None)
+
+        self.patch = mock.patch.object(Engine, name, counted)
+
+    def _note(self, frame, event, _):
+        self.count += event == "call"
+
+
+def calls_of_a_mass_return(clusters, method):
+    fleet = fleet_of(clusters, "{quorum: 1}")
+    away = [f"c{number}" for number in range(1, clusters)]
+    for name in away:
+        fleet.agents[name].stop()
+    run(fleet, "wait 2m")
+    run(fleet, "release shop 1")
+    calls = Calls(method)
+    with calls.patch:
+        for name in away:
+            fleet.agents[name].start()
+        run(fleet, "wait 1m")
+    targets = fleet.partition_state.app("shop").environment("prod").targets.values()
+    assert [one.kind for one in targets if one.order.is_good].count("catch-up") == len(away)
+    return calls.count
+
+
+@pytest.mark.parametrize("method", ["status", "advance"])
+def test_clusters_that_return_at_once_cost_in_proportion_to_their_number(method):
+    few, many = (calls_of_a_mass_return(clusters, method) for clusters in (11, 41))
+    assert many < 4.4 * few
+
+
+def test_fewer_releases_are_kept_of_an_app_with_many_targets():
+    fleet = fleet_of(5)
+    with mock.patch("towpath.rules.decide.RECENT_TARGETS", 15):
+        for version in range(1, 7):
+            run(fleet, f"release shop {version}")
+        state = fleet.partition_state.app("shop")
+        assert (list(state.archived), list(state.releases)) == (["1", "2", "3"], ["4", "5", "6"])
+        assert run(fleet, "rollback shop --env prod --to 1").accepted
+    assert fleet.partition_state.app("shop").environment("prod").current.version == "1"
