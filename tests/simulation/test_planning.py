@@ -58,10 +58,26 @@ class PlanningHistory(History):
             if judged.verdict == "accepted":
                 promise(prepared == targets and not refusing, "a plan passes only if every target took it")
             refused = {target for target, verdict in verdicts.items() if verdict == "refused"}
-            promise(refused <= refusing, "trouble is not taken for a refusal")
+            promise(refused <= refusing | _saw_another_digest(reports), "trouble is not taken for a refusal")
             asked = {one.target for one in answered.plan.targets if not one.silence}
             ended = {one.target for one in reports if one.is_final}
             promise(not has_settled or ended == asked, "every target that was asked reports")
+
+
+def _saw_another_digest(reports):
+    """A tag can move between two environments' looks at it. A rollout stops at that, so a plan does too."""
+    uses = [
+        (one, use)
+        for one in reports
+        if one.report.phase == "prepared"
+        for use in one.report.preparation.images
+    ]
+    return {
+        one.target
+        for one, use in uses
+        for other, seen in uses
+        if other.environment != one.environment and seen.name == use.name and seen.digest != use.digest
+    }
 
 
 def test_no_history_with_plans_breaks_a_promise():
