@@ -9,11 +9,11 @@ from towpath.sandbox.processes import Part, Supervisor, free_port, python_comman
 SERVER = "serve"
 
 
-async def launch_server(supervisor: Supervisor, admin: Admin) -> BusSettings:
+async def launch_server(supervisor: Supervisor, admin: Admin, name: str = SERVER) -> BusSettings:
     """Gives an agent's way to it."""
-    home, port, bus = supervisor.home(SERVER), free_port(), admin.settings.bus
+    home, port, bus = supervisor.home(name), free_port(), admin.settings.bus
     tls, key = write_server_identity(home), provide_key(home / "serve.key")
-    await admin.add([document("Identity", {"name": SERVER}, keys=[key.public], speaksFor=["*"])])
+    await admin.add([document("Identity", {"name": name}, keys=[key.public], speaksFor=["*"])])
     settings = {
         "bus": {"url": bus.url, "prefix": bus.prefix},
         "key": "serve.key",
@@ -25,5 +25,5 @@ async def launch_server(supervisor: Supervisor, admin: Admin) -> BusSettings:
         f"https://127.0.0.1:{port}",
         python_command("towpath", "serve", "--config", home / "towpath.yaml"),
     )
-    await supervisor.launch(Part(SERVER, command, ready_url=f"{url}/readyz"))
+    await supervisor.launch(Part(name, command, ready_url=f"{url}/readyz"))
     return BusSettings(url=url, tls=TlsSettings(ca_file=tls.authority))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from towpath import __version__
 from towpath.bus import topics
@@ -23,6 +23,7 @@ from towpath.model.events.status import (
     Status,
     StepResult,
 )
+from towpath.runtime.retry import retry
 from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.process import BusSettings, Settings
 
@@ -30,9 +31,11 @@ _HEARTBEAT = AgentSettings().heartbeat
 
 
 class StandIn:
-    def __init__(self, name: str, settings: Settings) -> None:
-        self.name, self._settings = name, settings
-        self.signer = Signer(PrivateKey(), settings.installation, f"towpath/agent/{name}")
+    def __init__(
+        self, name: str, settings: Settings, key: PrivateKey | None = None, heartbeat: timedelta = _HEARTBEAT
+    ) -> None:
+        self.name, self._settings, self._heartbeat = name, settings, heartbeat
+        self.signer = Signer(key or PrivateKey(), settings.installation, f"towpath/agent/{name}")
         self.topic = Partition(topics.promotions(name))
         self.applied: dict[tuple[str, str], str] = {}
         """The version last ordered and applied, by app and environment."""
@@ -40,7 +43,7 @@ class StandIn:
         self._counter = itertools.count(1)
 
     async def beat(self, bus: Bus) -> None:
-        beat = Heartbeat(cluster=self.name, boot=self._boot, version=__version__, interval=_HEARTBEAT)
+        beat = Heartbeat(cluster=self.name, boot=self._boot, version=__version__, interval=self._heartbeat)
         offset = await bus.publish(self.signer.message(topics.HEARTBEATS, self.name, beat))
         self._boot = offset if self._boot is None else self._boot
 
@@ -100,10 +103,10 @@ class StandIn:
                             await bus.publish(status)
 
     async def _keep_beating(self, bus: Bus) -> None:
-        await asyncio.sleep(random.uniform(0, _HEARTBEAT.total_seconds()))
+        await asyncio.sleep(random.uniform(0, self._heartbeat.total_seconds()))
         while True:
-            await self.beat(bus)
-            await asyncio.sleep(_HEARTBEAT.total_seconds())
+            await retry(lambda: self.beat(bus))
+            await asyncio.sleep(self._heartbeat.total_seconds())
 
     def _status(self, order: Promotion, report: Report, changes: list[Change]) -> Message:
         assert self._boot is not None, "beat first"

@@ -14,8 +14,6 @@ from towpath.server.relay.calls import open_relay
 
 
 class _Everything(Access):
-    waits_for_long = True
-
     def require_readable(self, topic):
         pass
 
@@ -27,6 +25,18 @@ async def _grant_everything(key):
     return _Everything("anyone", key, [], [])
 
 
+def _watch_every_topic(relay):
+    """As it does a cluster's own, so that the contract holds for that way of reading too."""
+    unwatched = relay._next_records
+
+    def next_records(access, starts):
+        return (
+            relay._orders.watches.read(*starts.popitem()) if len(starts) == 1 else unwatched(access, starts)
+        )
+
+    relay._next_records = lambda access, starts: next_records(access, dict(starts))
+
+
 @asynccontextmanager
 async def _serving(settings):
     """In a task of its own, because a fixture is set up and torn down in different ones."""
@@ -34,6 +44,7 @@ async def _serving(settings):
 
     async def run():
         async with open_bus(settings) as bus, open_relay(bus, _grant_everything, 10**6) as relay:
+            _watch_every_topic(relay)
             with listen("serve", serve.address, serve.port) as port:
                 listening.set_result((bus, _url(serve, port)))
                 await _Listener(_configuration(relay, serve)).answer_on(port, [relay.dismiss])

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from tests.support.sandbox import TOWPATH
 from towpath.bus.interface import Topic
 from towpath.bus.keys import PrivateKey
-from towpath.bus.topics import dangers, ensure_topics, partition_of, required_topics
+from towpath.bus.topics import all_topics, dangers, ensure_topics, partition_of
 from towpath.model.errors import PermanentError
 
-WANTED = {topic.name: topic for topic in required_topics(2, ["lab"])}
+WANTED = {topic.name: topic for topic in all_topics(2, ["lab"])}
 
 
 def towpath(*arguments, **variables):

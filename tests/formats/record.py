@@ -38,6 +38,8 @@ from towpath.model.events.requests import (
     RevisionAdopted,
     SignOutRequest,
 )
+from towpath.model.events.roll_call import RollCall, RollCallPart
+from towpath.model.events.routes import RoutesChanged
 from towpath.model.events.storage import EntryPart, ExportSealed, ImportBegun, pieces_of
 from towpath.model.state.app import CurrentVersions
 from towpath.model.state.product import Bulletin
@@ -164,9 +166,16 @@ _WRITTEN = ("name", "namespace", "labels", "annotations")
 _SESSION = {"session": "0" * 32, "name": "bob@example.com", "until": "2026-01-06T00:00:00Z"}
 _FOUND = {"subscription": "image web", "basis": "0" * 12, "value": "1.2.0"}
 _CHECK = {"version": "3", "environment": "prod", "name": "e2e"}
+_ROLL_CALL = RollCall(
+    heartbeats=[{"version": "0.5.0", "interval": "10s"}],
+    senders={"eu": (0, 7, "2026-01-06T00:00:00Z")},
+    feeds=[],
+)
 OTHER_PAYLOADS = [
     SignOutRequest(**_SESSION),
     SessionEnded(**_SESSION),
+    RoutesChanged(via="https", added=["eu"], moved=["us"]),
+    RollCallPart(offset=50, index=0, count=1, content=pieces_of(_ROLL_CALL.model_dump_json().encode())[0]),
     InviteRequest(cluster="eu", labels={"tier": "prod"}, invitation=COORDINATOR.public, duration="1h"),
     JoinRequest(cluster="eu", agent_key=COORDINATOR.public),
     ClusterInvited(

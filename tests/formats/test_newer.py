@@ -17,6 +17,7 @@ from towpath.client.bus_follower import follow
 from towpath.client.installation import find_installation
 from towpath.coordinator.process import provide_topics
 from towpath.model.errors import PermanentError
+from towpath.model.events.storage import ROUTED_CHECKPOINT_FORMAT
 
 LATEST = RELEASES[-1]
 SAMPLES = {json.loads(record.value)["type"]: record for record in events_of(LATEST)}
@@ -54,7 +55,7 @@ async def test_a_journal_entry_of_a_new_type_stops_its_reader(tmp_path):
 async def test_a_checkpoint_of_a_new_format_is_passed_over_for_the_journal(tmp_path_factory):
     event = json.loads(SAMPLES["towpath.checkpoint.saved.v1"].value)
     assert await state_of(tmp_path_factory.mktemp("known"), topics.CHECKPOINTS, "0", event)
-    event["data"]["format"] += 1
+    event["data"]["format"] = ROUTED_CHECKPOINT_FORMAT + 1
     assert not await state_of(tmp_path_factory.mktemp("newer"), topics.CHECKPOINTS, "0", event)
 
 

@@ -141,7 +141,7 @@ def test_no_secret_of_the_admin_or_the_agent_is_in_the_coordinators_manifests_or
     assert mounted == {"coordinator.key", "web.key", "discovery.key", "kafka-ca.crt", "kafka-password"}
     public = installed.towpath("keygen", "--public", "eu/agent.key").stdout.strip()
     document = yaml.safe_load((installed.folder / "eu/cluster.yaml").read_text())
-    assert document["spec"] == {"keys": [public], "suspended": False}
+    assert document["spec"] == {"keys": [public], "suspended": False, "via": "bus"}
 
 
 def test_an_agent_is_alive_but_not_ready_until_its_cluster_is_configured(installed):

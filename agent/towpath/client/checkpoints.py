@@ -9,7 +9,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
 from towpath.bus.signatures import Unacceptable
 from towpath.client.installation import BusInstallation
-from towpath.model.events.storage import CHECKPOINT_FORMAT, CheckpointPart
+from towpath.model.events.storage import CHECKPOINT_FORMAT, ROUTED_CHECKPOINT_FORMAT, CheckpointPart
 from towpath.rules.partition import PartitionState
 
 PART_SIZE = 700_000
@@ -18,9 +18,11 @@ PART_SIZE = 700_000
 def parts_of(partition_state: PartitionState, partition: int) -> Iterator[CheckpointPart]:
     packed = zlib.compress(partition_state.model_dump_json(exclude_none=True).encode(), level=1)
     content = base64.b64encode(packed).decode()
+    has_routes = partition_state.configuration.relayed or partition_state.configuration.moves
     starts = range(0, len(content), PART_SIZE)
     for index, start in enumerate(starts):
         yield CheckpointPart(
+            format=ROUTED_CHECKPOINT_FORMAT if has_routes else CHECKPOINT_FORMAT,
             partition=partition,
             offset=partition_state.offset,
             index=index,
@@ -63,7 +65,7 @@ def _last_whole(
             part = installation.open(record, [CheckpointPart]).data
         except Unacceptable:
             continue
-        if (part.format, part.partition) != (CHECKPOINT_FORMAT, partition):
+        if part.format not in (CHECKPOINT_FORMAT, ROUTED_CHECKPOINT_FORMAT) or part.partition != partition:
             continue
         if limit is not None and part.offset > limit:
             continue

@@ -14,10 +14,11 @@ from towpath.client.installation import BusInstallation
 from towpath.client.journal import find_entry
 from towpath.client.requests import VALIDITY
 from towpath.coordinator.pacing import Pacing
+from towpath.coordinator.routes import topics_asked_for
 from towpath.coordinator.shared_state import SharedState
 from towpath.coordinator.transaction import Transaction
 from towpath.model.base import content_hash
-from towpath.model.documents.kinds import AnyDocument, Cluster
+from towpath.model.documents.kinds import AnyDocument
 from towpath.model.errors import InputError, PermanentError
 from towpath.model.events.configure import ConfigureRequest
 from towpath.model.events.envelope import Event
@@ -243,14 +244,8 @@ class Intake:
         """A cluster is only configured or invited once there is somewhere safe to put its orders."""
         if not isinstance(request, ConfigureRequest | InviteRequest) or not principal.may("identities"):
             return
-        if isinstance(request, InviteRequest):
-            named = {request.cluster}
-        else:
-            named = {one.name for one in request.documents if isinstance(one, Cluster)}
-        new = named - world.configuration.clusters.keys()
         try:
-            if new:
-                wanted = [topics.promotions_topic(name) for name in sorted(new)]
+            if wanted := topics_asked_for(request, world.configuration):
                 await topics.ensure_topics(
                     self._context.installation.bus, wanted, create=self._context.create_topics
                 )

@@ -69,6 +69,8 @@ async def import_journal(
     if not seal.heads:
         raise PermanentError(f"{export.path} has no entries")
     export.check(trust, replay)
+    # What is dispatched here goes straight to its route.
+    engine.partition_state.orders_moved = engine.partition_state.configuration.last_move
     for name, head in seal.heads.items():
         engine.partition_state.chain(name).position, engine.partition_state.chain(name).head = (
             head.position,
@@ -103,14 +105,14 @@ async def import_journal(
                 # Statuses that agents had queued for the lost bus bear its numbers, and outrank new ones.
                 skipped = await _ends(bus, topics.STATUS)
             transaction.collect()
+            await transaction.route(installation, 0, engine.partition_state.configuration)
             await transaction.commit(writer, skipped)
     return seal
 
 
 async def _provide(settings: Settings, bus: Bus, configuration: Configuration) -> BusInstallation:
-    wanted = topics.required_topics(
-        await topics.partition_count(bus, settings.bus.partitions), configuration.clusters
-    )
+    partitions = await topics.partition_count(bus, settings.bus.partitions)
+    wanted = topics.required_topics(partitions, configuration.order_readers)
     await topics.ensure_topics(bus, wanted, create=settings.bus.create_topics)
     return await find_installation(settings, bus)
 

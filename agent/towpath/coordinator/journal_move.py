@@ -21,10 +21,12 @@ from towpath.client.audit.export import export_once
 from towpath.client.audit.export_file import Trust, open_export
 from towpath.client.audit.verifier import Seal
 from towpath.client.checkpoints import latest_states
-from towpath.client.installation import find_installation
+from towpath.client.installation import BusInstallation, find_installation
 from towpath.client.presence import COORDINATOR
 from towpath.coordinator.journal_import import import_journal
+from towpath.coordinator.routes import moved_orders
 from towpath.model.errors import InputError, PermanentError
+from towpath.model.events.roll_call import ROLL_CALL_KEYS
 from towpath.rules.config.configuration import Configuration
 from towpath.runtime.settings.process import Settings
 
@@ -47,7 +49,9 @@ async def move_journal(settings: Settings, key: PrivateKey, file: Path, prefix: 
             await export_once(reading, Signer(key, settings.installation, "towpath/export"), path)
             with open_export(path) as export:
                 trust = Trust(signers, (), settings.installation)
-                return await import_journal(settings, key, export, trust, "", partial(_remainder, bus))
+                return await import_journal(
+                    settings, key, export, trust, "", partial(_remainder, installation)
+                )
 
 
 @asynccontextmanager
@@ -65,14 +69,17 @@ async def _keeping_coordinators_out(bus: Bus, file: Path, prefix: str) -> AsyncI
         yield
 
 
-async def _remainder(bus: Bus, configuration: Configuration) -> list[Message]:
-    orders = map(topics.promotions, configuration.clusters)
+async def _remainder(installation: BusInstallation, configuration: Configuration) -> list[Message]:
+    bus = installation.bus
+    orders = map(topics.promotions, configuration.order_readers)
     compacted = [topics.VERSIONS, topics.HEARTBEATS, topics.NOTIFICATIONS, *orders]
     standing: dict[tuple[str, str], Record] = {}
     async with bus.reader({Partition(name): 0 for name in await bus.describe(compacted)}) as reader:
         async for record in reader.drain():
-            standing.pop(place := (record.partition.topic, record.key), None)
-            standing[place] = record
+            # A roll call sums up the records before an offset, which means nothing on another bus.
+            if not record.key.startswith(ROLL_CALL_KEYS):
+                standing.pop(place := (record.partition.topic, record.key), None)
+                standing[place] = record
     standing.pop((topics.HEARTBEATS, COORDINATOR), None)
     # The bookmark is made of the former journal's offsets. The next one confirms the unsent notices.
     for key in (topics.BOOKMARK_KEY, topics.SENDER_KEY):
@@ -83,4 +90,9 @@ async def _remainder(bus: Bus, configuration: Configuration) -> list[Message]:
             untaken |= await writer.consumed([requests, Partition(topics.STATUS, requests.number)])
     async with bus.reader(untaken) as reader:
         records = [*standing.values(), *[record async for record in reader.drain()]]
-    return [Message(one.partition.topic, one.key, one.value, one.headers) for one in records]
+    messages = [Message(one.partition.topic, one.key, one.value, one.headers) for one in records]
+    # The coordinator may have been stopped before it had taken a cluster's orders to their new route.
+    for number in range(installation.partitions):
+        messages += await moved_orders(installation, number, configuration, since=0)
+    needed = {topics.REQUESTS, topics.STATUS, *compacted}
+    return [one for one in messages if one.topic in needed]

@@ -1,9 +1,10 @@
 """A new coordinator key takes over the orders that stand, so that agents can drop the former one."""
 
 from towpath.bus import topics
-from towpath.bus.interface import Message, Partition
-from towpath.bus.signatures import KEY_HEADER, Unacceptable
+from towpath.bus.interface import Message
+from towpath.bus.signatures import KEY_HEADER, Signer, Unacceptable
 from towpath.coordinator.intake import CoordinatorContext
+from towpath.coordinator.routes import placed, stored_orders
 from towpath.model.events.promotion import Promotion
 from towpath.model.state.app import AppState
 from towpath.rules.config.configuration import Configuration
@@ -19,29 +20,31 @@ async def orders_signed_anew(
     """The same orders under the same numbers, so an agent that has them does nothing."""
     given = {order for state in partition_state.apps.values() for order in _orders_given(state)}
     clusters = {cluster for _, cluster, _ in given} & configuration.clusters.keys()
-    if not clusters:
-        return []
     standing: dict[_Place, tuple[Promotion, str]] = {}
-    cluster_of = {Partition(topics.promotions(name)): name for name in clusters}
-    async with context.installation.bus.reader(dict.fromkeys(cluster_of, 0)) as reader:
-        async for record in reader.drain():
-            app, place = record.key.partition("/")[0], (cluster_of[record.partition], record.key)
-            if app not in partition_state.apps:
-                continue
-            if record.value is None and record.key.split("/")[3:4] == ["prepare"]:
-                standing.pop(place, None)
-            try:
-                order = context.installation.open(record, [Promotion]).data
-            except Unacceptable:
-                continue
-            is_ours = (order.target.cluster, order.key) == place and (app, place[0], order.id) in given
-            if is_ours and (place not in standing or _rank(order) >= _rank(standing[place][0])):
-                standing[place] = order, record.headers[KEY_HEADER]
+    routes = {name: name in configuration.relayed for name in clusters}
+    async for cluster, record in stored_orders(context.installation.bus, routes):
+        app, place = record.key.partition("/")[0], (cluster, record.key)
+        if app not in partition_state.apps:
+            continue
+        if record.value is None and record.key.split("/")[3:4] == ["prepare"]:
+            standing.pop(place, None)
+        try:
+            order = context.installation.open(record, [Promotion]).data
+        except Unacceptable:
+            continue
+        is_ours = (order.target.cluster, order.key) == place and (app, cluster, order.id) in given
+        if is_ours and (place not in standing or _rank(order) >= _rank(standing[place][0])):
+            standing[place] = order, record.headers[KEY_HEADER]
     return [
-        context.signer.message(topics.promotions(cluster), key, order, traceparent=order.release.traceparent)
-        for (cluster, key), (order, signer) in standing.items()
+        placed(_signed(context.signer, order), cluster, is_relayed=routes[cluster])
+        for (cluster, _), (order, signer) in standing.items()
         if signer != context.signer.key.public
     ]
+
+
+def _signed(signer: Signer, order: Promotion) -> Message:
+    topic = topics.promotions(order.target.cluster)
+    return signer.message(topic, order.key, order, traceparent=order.release.traceparent)
 
 
 def _orders_given(state: AppState) -> set[tuple[str, str, str]]:

@@ -177,9 +177,10 @@ class _Ownership:
 
     async def _succeed_former_key(self) -> None:
         """Afterwards nobody needs that key. The checkpoint comes last, so a crash starts this over."""
-        orders = await orders_signed_anew(
-            self._context, self._engine.partition_state, self._world().configuration
-        )
+        configuration = self._world().configuration
+        await self._transaction.route(self._context.installation, self._number, configuration)
+        await self._transaction.commit(self._writer, self._consumed)
+        orders = await orders_signed_anew(self._context, self._engine.partition_state, configuration)
         for message in orders:
             self._transaction.add(message)
         self._announced = {}
@@ -224,9 +225,7 @@ class _Ownership:
                 topics.REPLIES, SYSTEM, RevisionAdopted(partition=self._number, revision=self._adopted)
             )
         self._intake.reply()
-        await self._transaction.drop_undeliverable(
-            self._context.installation.bus, world.configuration.clusters
-        )
+        await self._transaction.route(self._context.installation, self._number, world.configuration)
         if records or not self._transaction.is_empty:
             self._unsaved_entries += await self._transaction.commit(self._writer, self._consumed)
         if records:

@@ -73,7 +73,7 @@ async def run_coordinator(
         # First, because a killed coordinator's open transaction hides the journal until it is fenced.
         serving = tasks.create_task(_keep_serving(context, shared_state, is_member))
         await _patiently(shared_state.caught_up)
-        wanted = [topics.promotions_topic(name) for name in shared_state.world().configuration.clusters]
+        wanted = [topics.promotions_topic(name) for name in shared_state.world().configuration.order_readers]
         if wanted:
             await _patiently(lambda: topics.ensure_topics(bus, wanted, create=context.create_topics))
         is_open.set()
@@ -120,13 +120,20 @@ async def _serve(context: CoordinatorContext, shared_state: SharedState, is_memb
                 for number in owned.keys() - assigned:
                     owned.pop(number).cancel()
                 for number in assigned - owned.keys():
-                    owned[number] = tasks.create_task(own_partition(context, shared_state, number))
+                    owned[number] = tasks.create_task(_own(context, shared_state, number))
         except TemporaryError as error:
             lost = error
         is_member.clear()
         for task in owned.values():
             task.cancel()
     raise lost or TemporaryError("the bus ended the group")
+
+
+async def _own(context: CoordinatorContext, shared_state: SharedState, number: int) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        if number == 0:
+            tasks.create_task(shared_state.call_rolls(context.signer))
+        await own_partition(context, shared_state, number)
 
 
 async def _beat(context: CoordinatorContext) -> None:

@@ -1,22 +1,24 @@
 """What one transaction will hold: the engine's decisions as signed messages."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import structlog
 from structlog.typing import FilteringBoundLogger
 
 from towpath.bus import topics
-from towpath.bus.interface import Bus, Message, Offsets, Writer
+from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signatures import Signer
 from towpath.client.entry_parts import stored_as
-from towpath.coordinator import metrics
+from towpath.client.installation import BusInstallation
+from towpath.coordinator import metrics, routes
 from towpath.model.base import content_hash
 from towpath.model.events import facts
 from towpath.model.events.envelope import Payload
 from towpath.model.events.facts import Fact
 from towpath.model.events.products import ProductEnded
 from towpath.model.events.requests import SYSTEM
+from towpath.rules.config.configuration import Configuration
 from towpath.rules.engine import Decided, Engine
 
 
@@ -25,7 +27,7 @@ class Transaction:
         self._signer, self._engine = signer, engine
         self._messages: list[Message] = []
         self._decided: list[Decided] = []
-        self._addressed: set[str] = set()
+        self._orders: list[tuple[str, Message]] = []
 
     def add(self, message: Message) -> None:
         # The commit would refuse one that is too large as well, but could not say whose it was.
@@ -52,23 +54,27 @@ class Transaction:
             self._messages += stored_as(message, self._signer)
             chain.position, chain.head = chain.position + 1, content_hash(message.value or b"")
         for cluster, key, promotion in self._engine.dispatches:
-            self._addressed.add(cluster)
+            order = Message(topics.promotions(cluster), key, None)
             if promotion:
                 trace = promotion.release.traceparent
-                self.add(self._signer.message(topics.promotions(cluster), key, promotion, traceparent=trace))
-            else:
-                self.add(Message(topics.promotions(cluster), key, None))
+                order = self._signer.message(order.topic, key, promotion, traceparent=trace)
+                # Whichever route it takes, now or after a move.
+                routes.placed(order, cluster, is_relayed=True).require_fitting()
+            self._orders.append((cluster, order))
         for reported in self._engine.plan_reports:
             self.post(topics.REPLIES, reported.key, reported)
         self._decided += self._engine.entries
         self._engine.entries, self._engine.dispatches, self._engine.plan_reports = [], [], []
 
-    async def drop_undeliverable(self, bus: Bus, clusters: Collection[str]) -> None:
-        """A deleted cluster's agent is told to let go, unless its topic was deleted too."""
-        addressed, self._addressed = self._addressed, set()
-        if deleted := [topics.promotions(name) for name in addressed if name not in clusters]:
-            gone = set(deleted) - (await bus.describe(deleted)).keys()
-            self._messages = [one for one in self._messages if one.topic not in gone]
+    async def route(self, installation: BusInstallation, number: int, configuration: Configuration) -> None:
+        """Call it before each commit with orders, and after each revision. `number` is the partition's."""
+        state, orders, self._orders = self._engine.partition_state, self._orders, []
+        if state.orders_moved < configuration.last_move:
+            self._messages += await routes.moved_orders(
+                installation, number, configuration, state.orders_moved
+            )
+            state.orders_moved = configuration.last_move
+        self._messages += await routes.deliverable(installation.bus, orders, configuration)
 
     def uncommitted(self, key: str) -> list[Fact]:
         return [one.fact for one in (*self._decided, *self._engine.entries) if one.key == key]
@@ -79,6 +85,7 @@ class Transaction:
 
     async def commit(self, writer: Writer, consumed: Offsets) -> int:
         """Gives the number of journal entries that it held."""
+        assert not self._orders, "route() first"
         messages, decided, self._messages, self._decided = self._messages, self._decided, [], []
         with metrics.COMMIT_SECONDS.time():
             offsets = await writer.commit(messages, consumed)

@@ -166,7 +166,9 @@ def enrol(folder: Path, installation: Settings, wanted: Enrolment) -> list[str]:
             "coordinatorKeys": installation.coordinator_keys,
         }
         write_settings(folder / SETTINGS, keys.settings(common, agent))
-        write_new(folder / "cluster.yaml", as_yaml(keys.cluster(wanted.cluster).to_json()))
+        # Said either way, because the cluster may have come the other way so far.
+        cluster = keys.cluster(wanted.cluster, via="https" if installation.bus.is_relayed else "bus")
+        write_new(folder / "cluster.yaml", as_yaml(cluster.to_json()))
         if wanted.namespaces:
             overlay.add_objects("access.yaml", [_access(one, wanted.home) for one in wanted.namespaces])
         overlay.mount("towpath-agent", [folder / SETTINGS], [keys.signing_file, keys.seal_file, *login.files])

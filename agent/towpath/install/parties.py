@@ -7,7 +7,7 @@ from typing import Any
 
 from towpath.bus.keys import PrivateKey
 from towpath.install.files import as_yaml, write_new
-from towpath.model.documents.kinds import Cluster, ClusterSpec, Identity, Metadata
+from towpath.model.documents.kinds import Cluster, ClusterSpec, Identity, Metadata, Via
 from towpath.model.errors import InputError
 
 DISCOVERY = "discovery"
@@ -44,8 +44,8 @@ class AgentKeys:
     def settings(self, common: Written, agent: Written) -> Written:
         return {**common, "key": self.signing_file, "agent": {**agent, "sealKey": self.seal_file}}
 
-    def cluster(self, metadata: Metadata, *, suspended: bool = False) -> Cluster:
-        spec = ClusterSpec(keys=[self.signing.public], suspended=suspended)
+    def cluster(self, metadata: Metadata, *, suspended: bool = False, via: Via | None = None) -> Cluster:
+        spec = ClusterSpec(keys=[self.signing.public], suspended=suspended, via=via)
         return Cluster(api_version="towpath/v1", kind="Cluster", metadata=metadata, spec=spec)
 
 

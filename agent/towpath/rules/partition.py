@@ -44,6 +44,8 @@ class PartitionState(Mutable):
     """Those that were signed out, each with the time when it would have expired."""
     signers: dict[str, int] = Field(default_factory=dict)
     """Each coordinator key that has signed here, and the offset where its entries end. The latest is last."""
+    orders_moved: int = 0
+    """The configuration's `last_move` that this partition's orders have followed."""
 
     def note_signer(self, key: str, until: int) -> None:
         self.signers.pop(key, None)

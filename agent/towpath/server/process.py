@@ -71,6 +71,7 @@ async def run_server(
             on_listening(url)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(journal.run())
+                tasks.create_task(relay.follow_routes(journal))
                 tasks.create_task(Notifier(journal, signer, serve.notifications).run())
                 await listener.answer_on(port, on_stopping=(journal.dismiss, relay.dismiss))
 

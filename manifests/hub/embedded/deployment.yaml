@@ -85,6 +85,7 @@ spec:
           volumeMounts:
             - {name: web, mountPath: /etc/towpath, readOnly: true}
             - {name: bus, mountPath: /var/lib/towpath}
+            - {name: web-tmp, mountPath: /tmp}
       volumes:
         - name: coordinator
           projected:
@@ -100,3 +101,5 @@ spec:
               - secret: {name: towpath-web}
         - name: bus
           persistentVolumeClaim: {claimName: towpath-hub}
+        - name: web-tmp
+          emptyDir: {}

@@ -37,6 +37,7 @@ from towpath.runtime.settings.bus import BusSettings
 
 _FRESH_SECONDS = 60
 _MOST_FAILURES_ALONE = 5
+_TOLD_ENDS_SECONDS = 1
 
 
 @asynccontextmanager
@@ -134,6 +135,8 @@ class _HttpsReader(Reader):
         self._bus, self._connection = bus, connection
         self._reading: asyncio.Task[ReadAnswer] | None = None
         self._servers_known = len(connection.instances)
+        self._told_ends: Offsets | None = None
+        self._told_at = 0.0
 
     async def poll(self, timeout: float) -> list[Record]:
         reading = self._reading = self._reading or asyncio.create_task(self._read())
@@ -143,6 +146,12 @@ class _HttpsReader(Reader):
         self._reading = None
         self.positions.update(as_offsets(reading.result().positions))
         return reading.result().records
+
+    def drain(self, until: Offsets | None = None) -> AsyncIterator[Record]:
+        """An agent drains after each order. The ends that came with that order save it a call."""
+        told, self._told_ends = self._told_ends, None
+        is_fresh = time.monotonic() - self._told_at < _TOLD_ENDS_SECONDS
+        return super().drain(told if until is None and is_fresh else until)
 
     async def ends(self) -> Offsets:
         return await self._bus.ends(list(self.positions))
@@ -166,6 +175,8 @@ class _HttpsReader(Reader):
             try:
                 answer = await self._connection.attempt("read", call, ReadAnswer, wait=call.wait)
                 if as_offsets(answer.positions) != self.positions:
+                    self._told_ends = None if answer.ends is None else as_offsets(answer.ends)
+                    self._told_at = time.monotonic()
                     return answer
             except UnknownKey:
                 raise

@@ -95,6 +95,8 @@ class ReadCall(_Body):
 class ReadAnswer(_Body):
     positions: list[Place]
     records: list[Record] = Field(default_factory=list)
+    ends: list[Place] | None = None
+    """What a call of `ends` would now answer, if the server can tell that cheaply."""
 
 
 def as_places(offsets: Offsets) -> list[Place]:

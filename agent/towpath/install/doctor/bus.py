@@ -63,7 +63,10 @@ def _judge_transport(bus: BusSettings) -> CheckResult:
 async def _as_agent(settings: Settings, bus: Bus, cluster: str) -> AsyncIterator[CheckResult]:
     name = topics.promotions(cluster)
     if missing := [one for one in (name, topics.STATUS, topics.HEARTBEATS) if not await _exists(bus, one)]:
-        remedy = "configure the Cluster document; `installation` and bus.prefix must be the coordinator's"
+        remedy = (
+            f"configure the Cluster document{'' if settings.bus.is_relayed else ', with `via: bus`'}; "
+            "`installation` and bus.prefix must be the coordinator's"
+        )
         yield failed(
             "topics", f"there is no {', '.join(settings.bus.prefix + one for one in missing)}", remedy
         )
@@ -131,7 +134,7 @@ async def _check_topics(settings: Settings, bus: Bus, wanted: list[Topic]) -> As
             yield warning("topics", f"{settings.bus.prefix}{name}: {risk}", "have it set to 2")
     heartbeats = found[topics.HEARTBEATS].config if topics.HEARTBEATS in found else {}
     if int(heartbeats.get("segment.ms", 0)) > topics.LONGEST_SEGMENT:
-        risk = "segment.ms is over a day, so old heartbeats pile up and commands that read them slow down"
+        risk = "segment.ms is over a day, so old heartbeats pile up and slow commands while no coordinator runs"
         remedy = "have it set to 600000, or as low as this Kafka allows"
         yield warning("topics", f"{settings.bus.prefix}{topics.HEARTBEATS}: {risk}", remedy)
 

@@ -48,7 +48,7 @@ async def check_installation(
 ) -> AsyncIterator[CheckResult]:
     try:
         async with follow(installation, apps=()) as follower:
-            on_clusters(follower.configuration.clusters)
+            on_clusters(follower.configuration.order_readers)
             for finding in [*_check_own_key(settings, follower), *await _check_presence(follower)]:
                 yield finding
             for finding in await _check_discovery(installation, follower):

@@ -7,5 +7,5 @@ FACTS: tuple[type[facts.Fact], ...] = tuple(
     for module in (facts, checks, discovery, products, routes)
     for one in vars(module).values()
     if isinstance(one, type) and issubclass(one, facts.Fact)
-    if one.__module__ == module.__name__ and "event_type" in vars(one)
+    if one.__module__.startswith(module.__name__) and "event_type" in vars(one)
 )

@@ -9,6 +9,8 @@ from towpath.model.base import Model
 from towpath.model.events.envelope import Payload
 
 CHECKPOINT_FORMAT = 1
+ROUTED_CHECKPOINT_FORMAT = 2
+"""Of a state that has routes. A Towpath that knows none would drop them, and send orders astray."""
 PART_SIZE = 700_000
 LARGEST_ENTRY = 256_000_000
 

@@ -34,6 +34,7 @@ from towpath.model.events.facts import (
     RecallIssued,
     RecallLifted,
 )
+from towpath.model.events.routes import SHARED, RoutesChanged
 from towpath.model.state.actor import Actor
 from towpath.model.state.recall import Recall
 from towpath.model.text.interpolation import merge_values
@@ -61,6 +62,10 @@ class Configuration(Model):
     """By their keys."""
     revoked_keys: dict[str, str] = Field(default_factory=dict)
     """The deleted cluster that each belonged to, until there is one of that name again."""
+    relayed: frozenset[str] = frozenset()
+    """The clusters whose orders are in the shared topic. A deleted one stays, to be told to let go."""
+    moves: dict[str, int] = Field(default_factory=dict)
+    """For each cluster whose orders have moved to another topic, the number of its last move among all."""
     is_partial: bool | None = None
     """True of what a reader of only some apps is shown."""
 
@@ -87,6 +92,12 @@ class Configuration(Model):
                 revoked_keys = self._revoked_after(fact)
             case ClusterInvited():
                 pass
+            case RoutesChanged():
+                names = {*fact.added, *fact.moved}
+                return self._with(
+                    relayed=self.relayed | names if fact.via == "https" else self.relayed - names,
+                    moves=self.moves | dict.fromkeys(fact.moved, self.last_move + 1),
+                )
             case FreezeSet(freeze=made, replaces=replaced):
                 # Those that seem to have run out stay: the clock may be wrong.
                 freezes = [
@@ -215,6 +226,15 @@ class Configuration(Model):
     @cached_property
     def notifications(self) -> dict[str, Notification]:
         return self._named(Notification)
+
+    @cached_property
+    def order_readers(self) -> list[str]:
+        """Those that have a topic of orders: each cluster with its own, and SHARED for the others."""
+        return sorted({SHARED if name in self.relayed else name for name in self.clusters})
+
+    @cached_property
+    def last_move(self) -> int:
+        return max(self.moves.values(), default=0)
 
     @cached_property
     def server_keys(self) -> set[str]:

@@ -13,6 +13,7 @@ from towpath.model.text.durations import moment
 from towpath.rules.auth.access import Refusal
 from towpath.rules.config.checks.configuration import check_configuration
 from towpath.rules.config.configuration import Configuration
+from towpath.rules.config.routes import route_changes
 from towpath.rules.requests.context import Decision, RequestContext, accept
 
 LONGEST_INVITATION = timedelta(days=7)
@@ -74,12 +75,13 @@ def join(context: RequestContext, request: JoinRequest) -> Decision:
     revised = before.after(fact, now)
     if mistakes := check_configuration(revised, changed={cluster.title}, admins=context.world.admins):
         raise Refusal(f"{name} does not fit the configuration", [str(one) for one in mistakes[:10]])
-    return accept([fact], f"{name} has joined", revision=revised.revision)
+    return accept([*route_changes([cluster], before), fact], f"{name} has joined", revision=revised.revision)
 
 
 def _joined(configuration: Configuration, invitation: Invitation, key: str) -> Cluster:
     """One that is replaced keeps all else, and its labels too unless the invitation has some."""
-    metadata, spec = Metadata(name=invitation.cluster, labels=invitation.labels), ClusterSpec(keys=[key])
+    metadata = Metadata(name=invitation.cluster, labels=invitation.labels)
+    spec = ClusterSpec(keys=[key], via="https")
     if former := configuration.clusters.get(invitation.cluster):
         metadata = former.metadata.model_copy(update={"labels": invitation.labels or former.metadata.labels})
         spec = former.spec.model_copy(update={"keys": [key]})

@@ -21,6 +21,7 @@ from towpath.rules.auth.access import Refusal
 from towpath.rules.config.changes import change_asked, check_sizes
 from towpath.rules.config.checks.configuration import check_configuration
 from towpath.rules.config.configuration import Configuration
+from towpath.rules.config.routes import route_changes
 from towpath.rules.gates.freeze import unfreeze_command
 from towpath.rules.requests.context import Decision, RequestContext, accept
 
@@ -57,7 +58,8 @@ def configure(context: RequestContext, request: ConfigureRequest) -> Decision:
         return [], Answer(accepted=False, message=message, mistakes=mistakes[:_MOST_MISTAKES])
     details = [f"{one.title} {'updated' if one.title in before.documents else 'added'}" for one in changed]
     details += [f"{title} deleted" for title in deleted]
-    return _revised(context, [fact], f"configured as revision {revised.revision}", [*details, *notes])
+    facts, message = [*route_changes(changed, before), fact], f"configured as revision {revised.revision}"
+    return accept(facts, message, details=[*details, *notes], revision=revised.revision)
 
 
 def freeze(context: RequestContext, request: FreezeRequest) -> Decision:

@@ -185,7 +185,7 @@ class Updater:
                 name: sighting
                 for name, sighting in follower.presence.sightings.items()
                 if (name == COORDINATOR or visibility.shows_cluster(name.partition("/")[0]))
-                and (since is None or sighting.heard >= since)
+                and (since is None or follower.presence.is_news(name, since))
             },
             versions=self._versions_needed(follower, visibility),
             feeds=self._feeds(follower, visibility, since),

@@ -16,6 +16,7 @@ from towpath.model.events.status import standby_key
 from towpath.rules.auth.access import Refusal, principal_of
 from towpath.rules.config.configuration import Configuration
 from towpath.server.errors import NotSignedIn
+from towpath.server.relay.orders import Route
 
 _LARGEST_JOIN = 2000
 
@@ -26,9 +27,9 @@ class Access:
     key: str
     readable: Collection[str]
     writable: Collection[str]
+    route: Route | None = None
+    """Of the cluster whose orders it may read."""
 
-    waits_for_long = False
-    """It always has a read waiting, so it shares a reader with others."""
     is_revoked = False
 
     def require_known(self, topic: str) -> None:
@@ -46,6 +47,9 @@ class Access:
         if message.headers.get(KEY_HEADER) != self.key or not message.value or not self._is_own(message):
             raise Refusal(f"{self.name} may write only its own records to {message.topic}")
 
+    def stored_in(self, topic: str) -> str:
+        return self.route.stored_in if self.route and topic == self.route.partition.topic else topic
+
     def shows(self, record: Record) -> bool:
         return True
 
@@ -53,23 +57,19 @@ class Access:
         return True
 
 
-@dataclass(frozen=True)
 class _Agent(Access):
-    cluster: str
-
-    waits_for_long = True
-
     def _is_own(self, message: Message) -> bool:
-        is_under_own_key = message.key in (self.cluster, standby_key(self.cluster))
+        assert self.route
+        cluster = self.route.cluster
+        is_under_own_key = message.key in (cluster, standby_key(cluster))
         return (is_under_own_key or message.topic == topics.STATUS) and (
-            _data_field(message.value, "cluster") == self.cluster
+            _data_field(message.value, "cluster") == cluster
         )
 
 
 class _RevokedAgent(Access):
     """It still hears that it must let go, or it would go on repairing unseen."""
 
-    waits_for_long = True
     is_revoked = True
 
     def require_known(self, topic: str) -> None:
@@ -109,10 +109,11 @@ def access_of(key: str, admins: Mapping[str, str], configuration: Configuration)
             return _Discovery(principal.name, key, topics.READ_BY_CLIENTS, topics.WRITTEN_BY_DISCOVERY)
         return Access(principal.name, key, topics.READ_BY_CLIENTS, [topics.REQUESTS])
     if cluster := configuration.cluster_by_key.get(key):
-        orders = [topics.promotions(cluster)]
-        return _Agent(f"Cluster/{cluster}", key, orders, topics.WRITTEN_BY_AGENTS, cluster)
+        route = Route.of(cluster, configuration)
+        return _Agent(f"Cluster/{cluster}", key, [route.partition.topic], topics.WRITTEN_BY_AGENTS, route)
     if cluster := configuration.revoked_keys.get(key):
-        return _RevokedAgent(f"Cluster/{cluster}", key, [topics.promotions(cluster)], [])
+        route = Route.of(cluster, configuration)
+        return _RevokedAgent(f"Cluster/{cluster}", key, [route.partition.topic], [], route)
     if (invitation := configuration.invitations.get(key)) and invitation.is_remembered(datetime.now(UTC)):
         return _Invited(f"the invitation of {invitation.cluster}", key, [topics.REPLIES], [topics.REQUESTS])
     return None

@@ -6,7 +6,7 @@ It stands in front of the other routes, whose framework would cost more than a h
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from http import HTTPStatus
 
 from pydantic import ValidationError
@@ -18,24 +18,28 @@ from towpath.bus import topics
 from towpath.bus.batching import Batcher
 from towpath.bus.https import protocol
 from towpath.bus.https.protocol import Proof, ReadAnswer, ReadCall, TopicsAnswer, TopicsCall, as_offsets
-from towpath.bus.interface import Bus, Message, Offsets, Record, missing_partition
+from towpath.bus.interface import Bus, Message, Offsets, Partition, Record, missing_partition
 from towpath.model.base import Model
-from towpath.model.errors import InputError, PermanentError, TowpathError
+from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.model.events.api import BUS
 from towpath.rules.auth.access import Refusal
 from towpath.runtime.rate_limit import RateLimit
 from towpath.server.api.responses import error_response, hung_up
 from towpath.server.auth.limits import ConcurrencyLimit, Rate, bounded_body, peer_of
 from towpath.server.errors import HttpError, NotSignedIn
+from towpath.server.follower import SharedFollower
 from towpath.server.relay.access import Access
+from towpath.server.relay.load import Load
+from towpath.server.relay.orders import Orders, Route
 from towpath.server.relay.proofs import Nonces
-from towpath.server.relay.watches import Read, Watches
+from towpath.server.relay.watches import Read
 
 CALLS_AT_ONCE = 64
 BYTES_PER_TURN = 10_000
 _STRANGERS_PER_MINUTE = 600
 _HEARTBEAT_LINGER_SECONDS = 0.5
 _MOST_IN_A_WRITE = 2000
+_ROUTES_SECONDS = 0.5
 
 FindAccess = Callable[[str], Awaitable[Access]]
 
@@ -43,7 +47,7 @@ FindAccess = Callable[[str], Awaitable[Access]]
 @asynccontextmanager
 async def open_relay(bus: Bus, find_access: FindAccess, per_minute: int) -> AsyncIterator["Relay"]:
     async with asyncio.TaskGroup() as tasks:
-        relay = Relay(bus, find_access, Watches(bus, tasks), per_minute)
+        relay = Relay(bus, find_access, Orders(bus, tasks), per_minute)
         try:
             yield relay
         finally:
@@ -51,8 +55,9 @@ async def open_relay(bus: Bus, find_access: FindAccess, per_minute: int) -> Asyn
 
 
 class Relay:
-    def __init__(self, bus: Bus, find_access: FindAccess, watches: Watches, per_minute: int) -> None:
-        self._bus, self._find_access, self._watches = bus, find_access, watches
+    def __init__(self, bus: Bus, find_access: FindAccess, orders: Orders, per_minute: int) -> None:
+        self._bus, self._find_access, self._orders = bus, find_access, orders
+        self._load = Load()
         self._instance = {protocol.INSTANCE_HEADER: os.urandom(8).hex()}
         self._nonces = Nonces()
         self._rate = Rate("calls and records", per_minute)
@@ -62,7 +67,7 @@ class Relay:
         self._at_once = ConcurrencyLimit("calls", CALLS_AT_ONCE)
         self._batchers: dict[str, Batcher] = {}
         self._partition_counts: dict[str, int] = {}
-        self._waiting: set[asyncio.Timeout] = set()
+        self._waiting: dict[asyncio.Timeout, Route | None] = {}
         self._is_stopping = False
 
     def dismiss(self) -> None:
@@ -71,8 +76,22 @@ class Relay:
         for patience in self._waiting:
             self._end_wait(patience)
 
+    async def follow_routes(self, journal: SharedFollower) -> None:
+        """Has the shared orders read before anyone asks, and ends each wait on a route that has changed."""
+        last_move = 0
+        while True:
+            with suppress(TemporaryError):
+                configuration = journal.follower.configuration
+                if configuration.relayed:
+                    self._orders.shared.start()
+                if last_move != (last_move := configuration.last_move):
+                    for patience, route in self._waiting.items():
+                        if route and route != Route.of(route.cluster, configuration):
+                            self._end_wait(patience)
+            await asyncio.sleep(_ROUTES_SECONDS)
+
     async def close(self) -> None:
-        self._watches.close()
+        self._orders.close()
         for batcher in self._batchers.values():
             await batcher.close()
 
@@ -88,11 +107,13 @@ class Relay:
 
     async def _answer(self, request: Request) -> Model:
         operation = request.scope["path"].removeprefix(BUS)
+        self._load.require_room()
         access, proof, body = await self._admit(request, operation)
         self._nonces.require_fresh(proof)
         self._rate.take(access.name)
+        load = nullcontext() if operation == "read" else self._load.carrying(len(body))
         try:
-            with self._at_once.taken_by(access.name):
+            with self._at_once.taken_by(access.name), load:
                 match operation:
                     case "publish":
                         messages = protocol.PublishCall.model_validate_json(body).messages
@@ -158,20 +179,23 @@ class Relay:
         patience = asyncio.timeout(call.wait)
         try:
             async with patience:
-                self._waiting.add(patience)
+                self._waiting[patience] = access.route
                 listening = asyncio.create_task(hung_up(receive))
                 listening.add_done_callback(lambda _: self._end_wait(patience))
                 records, positions = await self._next_records(access, starts)
         except TimeoutError:
             return ReadAnswer(positions=call.positions)
         finally:
-            self._waiting.discard(patience)
+            self._waiting.pop(patience, None)
             listening.cancel()
+        ends = None
+        if (route := access.route) and route.is_shared and records:
+            ends = protocol.as_places({route.partition: await self._orders.end(route)})
         # The key may have been revoked while it waited.
         access = await self._find_access(access.key)
         _readable(access, call)
         return ReadAnswer(
-            positions=protocol.as_places(positions), records=list(filter(access.shows, records))
+            positions=protocol.as_places(positions), records=list(filter(access.shows, records)), ends=ends
         )
 
     def _end_wait(self, patience: asyncio.Timeout) -> None:
@@ -179,8 +203,8 @@ class Relay:
             patience.reschedule(0)
 
     async def _next_records(self, access: Access, starts: Offsets) -> Read:
-        if access.waits_for_long and len(starts) == 1:
-            return await self._watches.read(*next(iter(starts.items())))
+        if (route := access.route) and route.partition in starts:
+            return await self._orders.read(route, starts[route.partition])
         async with self._bus.reader(dict(starts)) as reader:
             records: list[Record] = []
             while reader.positions == starts:
@@ -189,6 +213,8 @@ class Relay:
 
     async def _ends(self, access: Access, call: ReadCall) -> ReadAnswer:
         partitions = list(_readable(access, call))
+        if (route := access.route) and partitions:
+            return ReadAnswer(positions=protocol.as_places({route.partition: await self._orders.end(route)}))
         for partition in partitions:
             if partition.number and partition.number >= await self._partition_count(partition.topic):
                 raise InputError(str(missing_partition(partition)))
@@ -197,12 +223,15 @@ class Relay:
     async def _about(self, access: Access, operation: str, names: list[str]) -> TopicsAnswer:
         for name in names:
             access.require_known(name)
+        asked = {access.stored_in(name): name for name in names}
         if operation == "describe":
             with _callers_fault():
-                return TopicsAnswer(topics=await self._bus.describe(names))
+                found = await self._bus.describe(list(asked))
+            return TopicsAnswer(topics={asked[name]: one for name, one in found.items()})
         if operation == "copies":
-            return TopicsAnswer(copies=await self._bus.copies(names))
-        return TopicsAnswer(partitions={name: len(await self._bus.partitions(name)) for name in set(names)})
+            copies = await self._bus.copies(list(asked))
+            return TopicsAnswer(copies={asked[name]: one for name, one in copies.items()})
+        return TopicsAnswer(partitions={asked[name]: len(await self._bus.partitions(name)) for name in asked})
 
 
 @contextmanager
@@ -214,6 +243,8 @@ def _callers_fault() -> Iterator[None]:
 
 
 def _readable(access: Access, call: ReadCall) -> Offsets:
-    for topic, _, _ in call.positions:
+    for topic, number, _ in call.positions:
         access.require_readable(topic)
+        if access.route and number:
+            raise InputError(str(missing_partition(Partition(topic, number))))
     return as_offsets(call.positions)

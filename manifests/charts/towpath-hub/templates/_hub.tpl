@@ -39,6 +39,7 @@
   {{- include "towpath.probes" $name | nindent 2 }}
   resources: {{ toJson .root.Values.web.resources }}
   {{- include "hub.mounts" . | nindent 2 }}
+    - {name: {{ ternary "web-tmp" "tmp" .shared }}, mountPath: /tmp}
 {{- end }}
 
 {{/* Not empty if discovery runs. Values that an earlier release left may lack the whole section. */}}

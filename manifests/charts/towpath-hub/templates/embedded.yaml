@@ -26,6 +26,8 @@ spec:
         {{- include "hub.settingsVolume" (dict "root" . "volume" "web" "part" "web") | nindent 8 }}
         - name: bus
           persistentVolumeClaim: {claimName: towpath-hub}
+        - name: web-tmp
+          emptyDir: {}
         {{- if include "hub.discovers" . }}
         {{- include "hub.discoveryVolumes" (dict "root" . "volume" "discovery") | nindent 8 }}
         {{- end }}

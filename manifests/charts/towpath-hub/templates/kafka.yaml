@@ -36,6 +36,10 @@ spec:
         {{- include (print "hub." $part) (dict "root" $ "volume" "settings" "shared" false) | nindent 8 }}
       volumes:
         {{- include "hub.settingsVolume" (dict "root" $ "volume" "settings" "part" $part) | nindent 8 }}
+        {{- if eq $part "web" }}
+        - name: tmp
+          emptyDir: {}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
