@@ -8,6 +8,8 @@ from playwright.async_api import expect
 from tests.server.web.agents import environment, pipeline
 from tests.support.waiting import eventually
 from towpath.model.events import facts
+from towpath.server.auth import sessions
+from towpath.server.auth.provider import Provider
 
 DECISION = "/apps/shop/releases/1/prod"
 
@@ -73,3 +75,29 @@ async def test_the_command_opens_a_browser_and_then_needs_no_settings(server, pr
     assert await command.wait() == 0
     status = await server.run("towpath", "status", HOME=str(tmp_path))
     assert (status.code, "shop" in status.out) == (0, True), status.err
+
+
+async def test_a_page_that_is_left_while_it_renews_keeps_the_session(server, provider, browser, monkeypatch):
+    """As if each call reached another server, which has not seen the renewal."""
+    monkeypatch.setattr(sessions, "REPEAT_SECONDS", 0)
+    await provider.start()
+    browser.other_sites.append(provider.url)
+    page = await browser.open(server.url)
+    await page.get_by_role("link", name="Sign in with your account").click()
+    await enter(page, "ann")
+    await expect(page.locator(".who")).to_have_text("ann@example.com")
+    refresh, used, may_answer = Provider.refresh, [], asyncio.Event()
+
+    async def slow_refresh(self, token):
+        used.append(token)
+        await may_answer.wait()
+        return await refresh(self, token)
+
+    monkeypatch.setattr(Provider, "refresh", slow_refresh)
+    provider.pass_minutes(6)
+    await eventually(lambda: used)
+    async with page.expect_request(lambda one: one.resource_type == "fetch" and "/history" in one.frame.url):
+        await page.goto(f"{server.url}/history")
+    may_answer.set()
+    await expect(page.locator(".who")).to_have_text("ann@example.com")
+    assert len(used) == 1
