@@ -49,6 +49,27 @@ Clusters = Annotated[
         autocompletion=completion.clusters,
     ),
 ]
+OnlyClusters = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--cluster",
+        metavar="NAME",
+        help="Only the targets on this cluster. It may have `*`, and be repeated.",
+        autocompletion=completion.clusters,
+    ),
+]
+OnlyNamespaces = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="Only the targets in this namespace. It may have `*`, and be repeated.",
+    ),
+]
+EveryTarget = Annotated[
+    bool, typer.Option("--all", help="List every target, and not groups of those that are alike.")
+]
 Images = Annotated[
     list[str] | None,
     typer.Option(

@@ -1,5 +1,6 @@
 """Sends requests, and follows each until nothing more can happen without a person."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ from towpath.model.events.requests import (
 from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Rollout
 from towpath.model.text.durations import format_duration
+from towpath.views.status.groups import group_targets
 from towpath.views.status.overview import view_targets
 from towpath.views.why.diff import plans_of, view_dry_run
 from towpath.views.why.product_verdict import ProductVerdict, judge_product
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 
 _EXIT_CODES = {"done": ExitCode.DONE, "failed": ExitCode.FAILED, "waiting": ExitCode.WAITING}
 _REDRAW_EVERY = 0.5
+_READING_SHARE = 4
+"""A look at a rollout takes the longer the more targets it has. The journal is read this much longer."""
 _LEAST_PATIENCE = timedelta(seconds=5)
 
 _Result = tuple[ExitCode, dict[str, Any]]
@@ -148,7 +152,7 @@ class _Wait:
         """An edit that is made before that would still be put back."""
         follower = self._follower
         while True:
-            world = follower.world()
+            world, began = follower.world(), time.process_time()
             unconfirmed = [
                 one
                 for one in view_targets(follower.app(self._app), request.environment, world, "")
@@ -157,17 +161,17 @@ class _Wait:
             silences = {one.target: world.silence(one.target.partition("/")[0]) for one in unconfirmed}
             if all(silences.values()) or self._is_late():
                 break
-            await follower.poll(_REDRAW_EVERY)
-        for one in unconfirmed:
+            await self._read_on(began)
+        for group in group_targets(unconfirmed):
+            one = group.first
             busy = (
                 "a rollout is still being applied there"
                 if one.state == "updating"
                 else "is its agent up to date?"
             )
-            cause = silence.cause if (silence := silences[one.target]) else busy
-            print_lines(
-                [line(f"not confirmed on {one.target}, so an edit there may not stay: {cause}")], stderr=True
-            )
+            cause = group.remark(silence.cause if (silence := silences[one.target]) else busy)
+            words = f"not confirmed on {group.title('target')}, so an edit there may not stay: {cause}"
+            print_lines([line(words)], stderr=True)
         return ExitCode.WAITING if unconfirmed else ExitCode.DONE, {"unconfirmed": list(silences)}
 
     async def _until_planned(self, is_text: bool) -> _Result:
@@ -185,6 +189,7 @@ class _Wait:
         follower = self._follower
         with progress_display() as draw:
             while True:
+                began = time.process_time()
                 verdict = await self._judge()
                 if verdict.final:
                     # A poll may have ended in the middle of a transaction: between a failure and its restore.
@@ -193,7 +198,14 @@ class _Wait:
                 draw(verdict.environments, coordinator_of(follower).trouble)
                 if verdict.final or self._is_late():
                     return verdict
-                await follower.poll(_REDRAW_EVERY)
+                await self._read_on(began)
+
+    async def _read_on(self, began: float) -> None:
+        """`began` is the CPU time before the last look."""
+        until = time.monotonic() + _READING_SHARE * (time.process_time() - began)
+        await self._follower.poll(_REDRAW_EVERY)
+        while (left := until - time.monotonic()) > 0 and not self._is_late():
+            await self._follower.poll(min(left, _REDRAW_EVERY))
 
     def _is_late(self) -> bool:
         return datetime.now(UTC) >= self._deadline

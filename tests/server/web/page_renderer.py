@@ -1,5 +1,6 @@
 """The pages on states that the rules' virtual clock has made, with no server or bus in between."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -13,9 +14,10 @@ from towpath.model.events.status import Heartbeat
 from towpath.rules.auth.access import administrator
 from towpath.rules.auth.visibility import Visibility
 from towpath.rules.world import Sighting
-from towpath.server.web.caches import HistoryCache, StatusCache
+from towpath.server.web.caches import HistoryCache
 from towpath.server.web.context import PageRequest
 from towpath.server.web.html import render
+from towpath.server.web.shared_views import SharedViews, StatusCache
 
 
 class PageRenderer(Follower):
@@ -28,12 +30,20 @@ class PageRenderer(Follower):
         self.partition_states, now = {0: scene.fleet.partition_state}, datetime.now(UTC)
         self.presence = Presence({COORDINATOR: Sighting(Heartbeat(version="0", interval="1h"), now, now)})
         self._caches = SimpleNamespace(
-            journal=self, archive=self, statuses=StatusCache(self), history=HistoryCache(self)
+            journal=self,
+            archive=self,
+            plans=self,
+            views=SharedViews(self),
+            statuses=StatusCache(self),
+            history=HistoryCache(self),
         )
 
-    async def show(self, page, **named):
+    async def show(self, page, query="", **named):
+        # A follower counts the entries of each chain, and the rules do not.
+        for key, position in Counter(one.key for one in self._scene.fleet.journal).items():
+            self.partition_states[0].chain(key).position = position
         request = Request(
-            {"type": "http", "path": "/", "headers": [], "query_string": b"", "path_params": named}
+            {"type": "http", "path": "/", "headers": [], "query_string": query.encode(), "path_params": named}
         )
         page_request = PageRequest(
             self._caches, request, Visibility(administrator("admin"), self.configuration, self.apps)
@@ -56,6 +66,6 @@ class PageRenderer(Follower):
     async def state(self, app, version):
         return self._scene.state(version)
 
-    async def plan(self, state, cited):
+    async def changes(self, app, rollout, prepares):
         listed = (one.fact for one in self._scene.fleet.journal if isinstance(one.fact, ChangesListed))
-        return state, {one.promotion: one.changes for one in listed}
+        return {one.promotion: one.changes for one in listed}

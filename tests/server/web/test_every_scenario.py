@@ -8,11 +8,10 @@ from tests.rules import transcript
 from tests.rules.commands import run
 from tests.server.web.page_renderer import PageRenderer
 from tests.views.conftest import SCENARIOS, ScenarioState
-from towpath.server.web import pages
+from towpath.server.web import pages, rollouts
 from towpath.server.web import pages as clusters
 from towpath.server.web import pages as fleet
 from towpath.server.web import pages as history
-from towpath.server.web import pages as rollouts
 
 
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)

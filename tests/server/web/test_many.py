@@ -12,7 +12,7 @@ from tests.server.web.agents import change, environment, pipeline
 from tests.support.waiting import eventually
 from towpath.bus.keys import PrivateKey
 from towpath.model.events.requests import RejectRequest
-from towpath.server.web import caches, routes
+from towpath.server.web import routes, shared_views
 from towpath.views.status.overview import view_app
 
 
@@ -34,7 +34,7 @@ async def test_a_thousand_apps_and_clusters_come_in_leaves_and_only_what_changed
     assert (await server.get("/", token)).text.count('<tr id="app-') == 50
     worked_out = []
     monkeypatch.setattr(
-        caches, "view_app", lambda state, *rest: worked_out.append(state.app) or view_app(state, *rest)
+        shared_views, "view_app", lambda state, *rest: worked_out.append(state.app) or view_app(state, *rest)
     )
 
     await agents.hub.release("7", "app-0777")

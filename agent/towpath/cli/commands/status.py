@@ -1,5 +1,6 @@
 """What is where, and what has happened."""
 
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from towpath.cli import completion
 from towpath.cli.options import ConfigFile, Format, Output, parse_moment
-from towpath.cli.request_flags import OnlyEnvironments
+from towpath.cli.request_flags import OnlyClusters, OnlyEnvironments, OnlyNamespaces
 from towpath.cli.terminal.output import show, show_json, tell
 from towpath.model.errors import InputError
 
@@ -51,12 +52,23 @@ Since = Annotated[
 
 @commands.command()
 def status(
-    app: AnyApp = None,
+    app: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="APP",
+            help="Or several, like `'shop-*'`. By default every app.",
+            autocompletion=completion.apps,
+        ),
+    ] = None,
     environments: OnlyEnvironments = None,
+    clusters: OnlyClusters = None,
+    namespaces: OnlyNamespaces = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="As it was then, like 2h or 2026-07-01T09:30 (UTC).")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every target and cluster.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every app, target, cluster and finding.")
+    ] = False,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
@@ -65,14 +77,19 @@ def status(
     from towpath.cli.terminal.screen import print_lines
     from towpath.cli.terminal.status import app_lines, fleet_lines
     from towpath.runtime.lifetime import run_main
+    from towpath.views.grouping import TargetFilter
 
-    view = run_main(
-        read_status(config, app, environments or [], parse_moment("--at", at, ends_a_period=True))
-    )
+    only, moment = TargetFilter.of(clusters, namespaces), parse_moment("--at", at, ends_a_period=True)
+    view = run_main(read_status(config, app, environments or [], moment, only))
+    if app and "*" in app and not (view.apps or view.products or only):
+        raise InputError(f"no app matches {app}")
+    targets = (one.target for each in view.apps for there in each.environments for one in there.targets)
+    only.require_among(targets, app or "any app")
     if output is Format.JSON:
         show_json(view.to_json())
     else:
-        print_lines((app_lines if app and not view.products else fleet_lines)(view, everything=everything))
+        lines = app_lines if app and "*" not in app and not view.products else fleet_lines
+        print_lines(lines(view, everything=everything, only=only))
 
 
 @commands.command()
@@ -83,6 +100,9 @@ def watch(
     event: OnlyEvents = None,
     by: OnlyBy = None,
     since: Since = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="A line for each target, however many do the same.")
+    ] = False,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
@@ -90,11 +110,15 @@ def watch(
     from towpath.cli.queries.history import follow_history_events
     from towpath.cli.terminal.screen import print_lines
     from towpath.cli.terminal.status import event_lines
+    from towpath.cli.terminal.watch import EventCounter
     from towpath.runtime.lifetime import run_main
+
+    counter = EventCounter()
 
     def print_some(events: "list[HistoryEvent]") -> None:
         if output is Format.TEXT:
-            print_lines(event_lines(events))
+            if shown := events if everything else list(counter.lines_for(events, datetime.now(UTC))):
+                print_lines(event_lines(shown))
             return
         for one in events:
             show_json(one.to_json(), one_line=True)

@@ -6,7 +6,15 @@ import typer
 
 from towpath.cli import completion
 from towpath.cli.options import ConfigFile, Format, Kubeconfig, KubeContext, Output, parse_moment
-from towpath.cli.request_flags import App, OnlyEnvironments, Removal, Version
+from towpath.cli.request_flags import (
+    App,
+    EveryTarget,
+    OnlyClusters,
+    OnlyEnvironments,
+    OnlyNamespaces,
+    Removal,
+    Version,
+)
 from towpath.cli.terminal.output import show_json
 from towpath.model.errors import InputError
 
@@ -19,6 +27,7 @@ AnyVersion = Annotated[
         autocompletion=completion.versions,
     ),
 ]
+_FOR_AN_APP = "{} is a product: --cluster and --namespace are for one of its apps"
 
 
 @commands.command()
@@ -26,6 +35,9 @@ def why(
     app: App,
     version: AnyVersion = None,
     environments: OnlyEnvironments = None,
+    clusters: OnlyClusters = None,
+    namespaces: OnlyNamespaces = None,
+    everything: EveryTarget = False,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
@@ -35,13 +47,24 @@ def why(
     from towpath.cli.terminal.screen import print_lines
     from towpath.cli.terminal.why import why_lines
     from towpath.runtime.lifetime import run_main
+    from towpath.views.grouping import TargetFilter
+    from towpath.views.why.gates import Why, narrowed
     from towpath.views.why.products import ProductWhy
 
     view = run_main(read_why(config, app, version, environments or []))
+    only = TargetFilter.of(clusters, namespaces)
+    if only and isinstance(view, ProductWhy):
+        raise InputError(_FOR_AN_APP.format(app))
+    if only and isinstance(view, Why):
+        targets = (one.target for stop in view.environments if stop.rollout for one in stop.rollout.targets)
+        only.require_among(targets, f"the rollouts of {app} {view.release.version}")
+        view = narrowed(view, only)
     if output is Format.JSON:
         show_json(view.to_json())
+    elif isinstance(view, ProductWhy):
+        print_lines(product_why_lines(view))
     else:
-        print_lines(product_why_lines(view) if isinstance(view, ProductWhy) else why_lines(view))
+        print_lines(why_lines(view, everything=everything, only=only))
 
 
 @commands.command()
@@ -49,6 +72,11 @@ def diff(
     app: App,
     version: AnyVersion = None,
     environments: OnlyEnvironments = None,
+    clusters: OnlyClusters = None,
+    namespaces: OnlyNamespaces = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every diff, and name every target.")
+    ] = False,
     removal: Removal = False,
     summary: Annotated[bool, typer.Option("--summary", help="List the objects without their diffs.")] = False,
     config: ConfigFile = None,
@@ -56,16 +84,28 @@ def diff(
 ) -> None:
     """Show what a release changes at each target. The agents found it by a dry run."""
     from towpath.cli.queries.releases import read_diff, read_removal
+    from towpath.cli.terminal.diff import Extent
+    from towpath.cli.terminal.groups import narrowing
     from towpath.cli.terminal.products import any_diff_lines
-    from towpath.cli.terminal.screen import print_lines
+    from towpath.cli.terminal.screen import paragraphs, print_lines
     from towpath.runtime.lifetime import run_main
+    from towpath.views.grouping import TargetFilter
+    from towpath.views.why.diff import Diff
 
-    view = run_main((read_removal if removal else read_diff)(config, app, version, environments or []))
+    only = TargetFilter.of(clusters, namespaces)
+    view = run_main((read_removal if removal else read_diff)(config, app, version, environments or [], only))
+    if isinstance(view, Diff):
+        only.require_among(view.targets, f"the rollouts of {app} {view.version}")
+    elif only:
+        raise InputError(_FOR_AN_APP.format(app))
     if output is Format.JSON:
         show_json(view.to_json())
     else:
+        extent = Extent.EVERY_TARGET if everything else Extent.FIRST_DIFFS
+        # An approval covers every target, so it is not offered under the diff of some.
+        lines = any_diff_lines(view, summary=summary, with_next=not only, extent=extent)
         # It quotes manifests, where a `?` for an accent would hide the change.
-        print_lines(any_diff_lines(view, summary=summary), encoding="utf-8")
+        print_lines(paragraphs([narrowing(only), lines]), encoding="utf-8")
 
 
 @commands.command()
@@ -103,6 +143,9 @@ def where(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="As it was then, like 2h or 2026-07-01T09:30.")
     ] = None,
+    clusters: OnlyClusters = None,
+    namespaces: OnlyNamespaces = None,
+    everything: EveryTarget = False,
     config: ConfigFile = None,
     output: Output = Format.TEXT,
 ) -> None:
@@ -111,12 +154,16 @@ def where(
     from towpath.cli.terminal.screen import print_lines
     from towpath.cli.terminal.surveys import where_lines
     from towpath.runtime.lifetime import run_main
+    from towpath.views.grouping import TargetFilter
+    from towpath.views.status.placements import narrowed
 
     view = run_main(read_whereabouts(config, subject, parse_moment("--at", at, ends_a_period=True)))
+    only = TargetFilter.of(clusters, namespaces)
+    view = narrowed(view, only)
     if output is Format.JSON:
         show_json(view.to_json())
     else:
-        print_lines(where_lines(view))
+        print_lines(where_lines(view, everything=everything, only=only))
 
 
 @commands.command()

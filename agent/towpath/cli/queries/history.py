@@ -55,8 +55,7 @@ async def follow_history_events(
         tell(f"watching {selection.app or 'every app'}; Ctrl-C ends it")
         trouble = ""
         while True:
-            if news := [one for event in await follower.poll(1) for one in telling.of(event)]:
-                report(news)
+            report([one for event in await follower.poll(1) for one in telling.of(event)])
             if trouble != (trouble := coordinator_of(follower).trouble):
                 tell(f"warning: {trouble}" if trouble else "a coordinator is back")
 

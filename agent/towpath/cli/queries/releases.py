@@ -22,6 +22,7 @@ from towpath.model.state.app import AppState
 from towpath.model.state.product import ProductRelease
 from towpath.model.text.wording import listing
 from towpath.runtime.settings.loader import load_settings
+from towpath.views.grouping import TargetFilter
 from towpath.views.history.archive import with_archived
 from towpath.views.history.document_diff import as_written
 from towpath.views.status.releases import ReleaseSummary, release_under_way, releases_under_way, view_releases
@@ -57,7 +58,11 @@ async def read_why(
 
 
 async def read_diff(
-    config: Path | None, app: str, version: str | None, environments: list[str]
+    config: Path | None,
+    app: str,
+    version: str | None,
+    environments: list[str],
+    only: TargetFilter | None = None,
 ) -> Diff | ProductDiff:
     async with looking_at(config, app) as (installation, follower):
         if follower.is_product(app):
@@ -66,10 +71,16 @@ async def read_diff(
         state, version = await _with_release(installation, follower, app, version, environments)
         world = follower.world()
         changes = await changes_cited(installation, app, plans_cited(state, version, world, environments))
-        return view_diff(state, version, world, changes, environments)
+        return view_diff(state, version, world, changes, environments, only)
 
 
-async def read_removal(config: Path | None, app: str, version: str | None, environments: list[str]) -> Diff:
+async def read_removal(
+    config: Path | None,
+    app: str,
+    version: str | None,
+    environments: list[str],
+    only: TargetFilter | None = None,
+) -> Diff:
     async with looking_at(config, app, environments) as (installation, follower):
         state = follower.app(app)
         removals = filter(None, map(state.waiting_removal, environments or state.environments))
@@ -78,7 +89,7 @@ async def read_removal(config: Path | None, app: str, version: str | None, envir
                 f"no removal of {app} is waiting there; `towpath remove --dry-run` plans one"
             )
         changes = await changes_cited(installation, app, plans_of(waiting))
-        diffs = [view_dry_run(state, one, follower.world(), changes) for one in waiting]
+        diffs = [view_dry_run(state, one, follower.world(), changes, only) for one in waiting]
         return diffs[0].model_copy(update={"environments": [one.environments[0] for one in diffs]})
 
 

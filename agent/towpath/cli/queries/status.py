@@ -13,20 +13,28 @@ from towpath.model.errors import InputError
 from towpath.model.events.requests import ImageRecallRequest, RecallRequest
 from towpath.model.state.recall import Recall
 from towpath.model.state.rollout import Attribution
+from towpath.views.grouping import TargetFilter
 from towpath.views.status.overview import FleetStatus, as_of, view_status
 from towpath.views.status.recalls import Recalls, RecallView, preview_recall, view_recalls
 
 
 async def read_status(
-    config: Path | None, app: str | None, environments: list[str], at: datetime | None
+    config: Path | None,
+    app: str | None,
+    environments: list[str],
+    at: datetime | None,
+    only: TargetFilter | None = None,
 ) -> FleetStatus:
     if at and at > datetime.now(UTC):
         raise InputError("--at: that is in the future; a date means the end of that day")
-    async with looking_at(config, app, environments) as (installation, follower):
+    named = None if app and "*" in app else app
+    async with looking_at(config, named, environments) as (installation, follower):
         if at is None:
-            return view_status(follower.apps, follower.world(), coordinator_of(follower), app, environments)
+            return view_status(
+                follower.apps, follower.world(), coordinator_of(follower), app, environments, only
+            )
         states, world = as_of([event async for event in read_history(installation)], at)
-        return view_status(states, world, None, app, environments)
+        return view_status(states, world, None, app, environments, only)
 
 
 async def read_recalls(config: Path | None) -> Recalls:

@@ -1,14 +1,18 @@
 """`diff` and `plan` for a terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
 
 from rich.text import Text
 
+from towpath.cli.terminal.findings import warning_lines
+from towpath.cli.terminal.groups import ALL, group_words
 from towpath.cli.terminal.screen import Part, badge, line, next_line, paragraphs, table
 from towpath.model.events.status import Change
 from towpath.model.text.durations import moment
-from towpath.model.text.wording import listing
-from towpath.views.phrases import effects_in_words, group_remark
+from towpath.model.text.wording import counted, listing
+from towpath.views.grouping import MOST_LISTED, Traits, grouped
+from towpath.views.phrases import effects_in_words
 from towpath.views.plans.result import DECOYS, PlanResult, short_commit, summary_of
 from towpath.views.why.changes import (
     ReleaseChanges,
@@ -17,19 +21,48 @@ from towpath.views.why.changes import (
     image_in_words,
     skipped_in_words,
 )
-from towpath.views.why.diff import Diff, EnvironmentDiff, PlanGroup, hunk_lines
+from towpath.views.why.diff import Diff, EnvironmentDiff, VersionChange, hunk_lines
 from towpath.views.why.findings import subject_of
+from towpath.views.why.plan_groups import ShownPlan, arrange_plans, plans_in_words
+from towpath.views.why.rollouts import group_progress
 
 _SIGNS = {"created": "+", "pruned": "-", "recreated": "!", "kept": "=", "run": ">", "uncompared": "?"}
 _STYLES = {"+": "green", "-": "red", "!": "red", "~": "yellow", "@": "cyan"}
 
 
-def diff_lines(diff: Diff, *, summary: bool, with_next: bool = True) -> list[Text]:
+class Extent(Enum):
+    """How much of a diff for many targets is shown."""
+
+    FIRST_DIFFS = auto()
+    EVERY_DIFF = auto()
+    """For a command that has no `--all`, and above all before it asks for an approval."""
+    EVERY_TARGET = auto()
+
+    @property
+    def hint(self) -> str:
+        return ALL if self is Extent.FIRST_DIFFS else "-o json lists them"
+
+
+def diff_lines(
+    diff: Diff, *, summary: bool, with_next: bool = True, extent: Extent = Extent.EVERY_DIFF
+) -> list[Text]:
     blocks = []
     for there in diff.environments:
-        blocks.append(_heading(diff, there))
-        blocks += [list(_group(group, summary)) for group in there.groups]
-        unprepared = ((one.target, badge(one.state), one.message) for one in there.unprepared)
+        blocks.append(_heading(diff, there, extent))
+        plans = arrange_plans(there.groups)
+        most = MOST_LISTED if extent is Extent.FIRST_DIFFS else len(plans)
+        blocks += [list(_group(one, summary, extent)) for one in plans[:most]]
+        if rest := plans[most:]:
+            hint = "--all shows them, and --cluster one"
+            blocks.append([line((f"not shown: {plans_in_words(rest)}", "yellow"), (f"; {hint}", "dim"))])
+        unprepared = (
+            (
+                one.title("target"),
+                badge(one.first.state),
+                group_words(one, one.first.message, hint=extent.hint),
+            )
+            for one in group_progress(there.unprepared, everything=extent is Extent.EVERY_TARGET)
+        )
         ending = [line(("not prepared, so not shown:", "yellow"))] if there.unprepared else []
         ending += [
             *table(unprepared, indent=2),
@@ -55,11 +88,12 @@ def plan_lines(results: Sequence[PlanResult], errors: Mapping[str, str]) -> list
                 "  ",
                 _verdict(there.verdict, summary_of(there.targets)),
             )
+            plans, extent = arrange_plans(there.groups), Extent.EVERY_DIFF
             warnings = (line(badge("warning", f"warning: {one}"), indent=2) for one in there.warnings)
-            blocks += [[heading, *warnings], *(list(_group(group, False)) for group in there.groups)]
+            blocks += [[heading, *warnings], *(list(_group(one, False, extent)) for one in plans)]
             for targets, said in there.objections:
                 verb = "would refuse it" if said.verdict == "refused" else "did not answer"
-                blocks.append([line((", ".join(targets), "bold"), f": {verb}")])
+                blocks.append([line(_names(targets, extent), f": {verb}")])
                 for problem in said.problems:
                     blocks[-1] += [
                         line(str(problem), indent=2),
@@ -75,7 +109,7 @@ def _verdict(verdict: str, words: str) -> Text:
     return badge("unknown" if verdict == "unanswered" else verdict, words)
 
 
-def _heading(diff: Diff, there: EnvironmentDiff) -> list[Text]:
+def _heading(diff: Diff, there: EnvironmentDiff, extent: Extent) -> list[Text]:
     if there.prepared is None:
         about = "nothing is prepared"
     else:
@@ -83,7 +117,16 @@ def _heading(diff: Diff, there: EnvironmentDiff) -> list[Text]:
     title = f"{subject_of(diff.kind, diff.app, diff.version)} in {there.environment}"
     is_dry = diff.kind != "release" and there.state != "waiting"
     moves = (
-        (one.target, f"from {one.holds or 'nothing'}", f"to {one.to or 'nothing'}") for one in there.moves
+        (
+            one.title("target"),
+            *(
+                ()
+                if one.is_mixed
+                else (f"from {one.first.holds or 'nothing'}", f"to {one.first.to or 'nothing'}")
+            ),
+            group_words(one, "", hint=extent.hint),
+        )
+        for one in grouped(there.moves, _of_move, everything=extent is Extent.EVERY_TARGET)
     )
     return [
         line(
@@ -93,13 +136,24 @@ def _heading(diff: Diff, there: EnvironmentDiff) -> list[Text]:
             (f"  {about}", "dim"),
         ),
         *table(moves, indent=2),
-        *(line(badge("warning", f"warning: {warning}"), indent=2) for warning in there.warnings),
+        *warning_lines(there.warnings, ALL if extent is Extent.FIRST_DIFFS else None),
     ]
 
 
-def _group(group: PlanGroup, summary: bool) -> Iterator[Text]:
-    yield line((", ".join(group.targets), "bold"), f": {effects_in_words(group.effects) or 'no objects'}")
-    yield from [line((group_remark(group), "dim"), indent=2)] if group.own else []
+def _of_move(move: VersionChange) -> Traits:
+    return Traits(move.target, 0, None, (move.holds, move.to))
+
+
+def _names(targets: list[str], extent: Extent) -> Text:
+    if len(targets) <= MOST_LISTED or extent is Extent.EVERY_TARGET:
+        return line((", ".join(targets), "bold"))
+    return line((counted(len(targets), "target"), "bold"), (f" (such as {targets[0]}; {extent.hint})", "dim"))
+
+
+def _group(plan: ShownPlan, summary: bool, extent: Extent) -> Iterator[Text]:
+    group = plan.group
+    yield line(_names(plan.targets, extent), f": {effects_in_words(group.effects) or 'no objects'}")
+    yield from [line((plan.remark, "dim"), indent=2)] if plan.remark else []
     rows = [("image", f"{use.reference.partition('@')[0]}@{use.digest}") for use in group.images]
     rows += [*(("file", file) for file in group.files), *(("note", note) for note in group.notes)]
     yield from table((((name, "dim"), words) for name, words in rows), indent=2)

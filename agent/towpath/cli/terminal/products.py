@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from towpath.cli.terminal.diff import diff_lines
+from towpath.cli.terminal.diff import Extent, diff_lines
 from towpath.cli.terminal.findings import finding_lines
 from towpath.cli.terminal.screen import Part, badge, line, next_line, paragraphs, table
 from towpath.model.state.product import ProductRelease
@@ -71,15 +71,21 @@ def member_lines(members: Iterable[MemberView]) -> list[Text]:
     return table(rows, indent=2)
 
 
-def any_diff_lines(diff: Diff | ProductDiff, *, summary: bool, with_next: bool = True) -> list[Text]:
+def any_diff_lines(
+    diff: Diff | ProductDiff, *, summary: bool, with_next: bool = True, extent: Extent = Extent.EVERY_DIFF
+) -> list[Text]:
     if isinstance(diff, Diff):
-        return diff_lines(diff, summary=summary, with_next=with_next)
+        return diff_lines(diff, summary=summary, with_next=with_next, extent=extent)
     blocks = []
     for there in diff.environments:
         title = f"{diff.product} {diff.version} in {there.environment}"
         blocks.append([line((title, "bold"), "  ", badge(there.state)), *member_lines(there.members)])
         blocks += [
-            diff_lines(Diff(app=one.app, version=one.version, environments=[one.diff]), summary=summary)
+            diff_lines(
+                Diff(app=one.app, version=one.version, environments=[one.diff]),
+                summary=summary,
+                extent=extent,
+            )
             for one in there.members
             if one.diff
         ]

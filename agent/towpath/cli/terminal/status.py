@@ -2,21 +2,31 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from rich.text import Text
 
 from towpath.cli.terminal.findings import finding_lines
+from towpath.cli.terminal.groups import ALL, group_words, narrowing
 from towpath.cli.terminal.products import product_status_lines
 from towpath.cli.terminal.screen import Part, ago, badge, line, paragraphs, style_of, table
 from towpath.model.text.durations import moment, roughly
-from towpath.model.text.wording import counted, listing
+from towpath.model.text.wording import listing
 from towpath.rules.gates.freeze import unfreeze_command
+from towpath.views.grouping import Group, TargetFilter
 from towpath.views.history.events import EVENTS, HistoryEvent
 from towpath.views.phrases import cluster_remarks, remarks_on, target_remarks
 from towpath.views.status.environments import EnvironmentStatus
+from towpath.views.status.groups import (
+    MOST_APPS,
+    app_in_words,
+    foremost_concern,
+    group_apps,
+    group_clusters,
+    group_findings,
+    group_targets,
+)
 from towpath.views.status.matrix import (
     by_columns,
     foremost_stop,
@@ -30,25 +40,43 @@ from towpath.views.status.targets import TargetStatus
 from towpath.views.why.findings import Finding
 from towpath.views.why.subscriptions import without_repeats
 
-_MOST_ROWS = 12
-"""Beyond this, targets and clusters that are well are counted and not listed, unless `--all` asks."""
+_LOOK_OF_CONCERN = {"trouble": "failed", "unknown": "unknown", "waiting": "waiting", "moving": "running"}
 _EVENT_WIDTH = max(map(len, EVENTS))
 _COLUMNS = ("time", "event", "app", "version", "environment", "target", "by", "reason", "approvers", "commit")
 _STYLES = {"+": "green", "-": "red"}
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
-def fleet_lines(status: FleetStatus, *, everything: bool) -> list[Text]:
+def fleet_lines(status: FleetStatus, *, everything: bool, only: TargetFilter | None = None) -> list[Text]:
     blocks = [product_status_lines(one, status.time) for one in status.products]
-    blocks += [_matrix(apps, columns) for columns, apps in by_columns(status.apps).items()]
+    groups = group_apps(status.apps, everything=everything)
+    listed = [one.first for one in groups if one.is_single] if len(status.apps) > MOST_APPS else status.apps
+    blocks += [_matrix(apps, columns) for columns, apps in by_columns(listed).items()]
+    blocks.append(table(_app_group(one) for one in groups if not one.is_single))
+    owners = {id(one): app.app for app in status.apps for one in pressing_findings(app)}
     findings = without_repeats([one for app in status.apps for one in pressing_findings(app)])
-    blocks.append(finding_lines(findings, status.time))
+    blocks.append(_findings([(owners.get(id(one), ""), one) for one in findings], status.time, everything))
     if not status.apps:
         blocks.append([line("no pipeline is configured; see: towpath configure --help")])
-    return _framed(status, blocks, everything)
+    return _framed(status, blocks, everything, only)
 
 
-def app_lines(status: FleetStatus, *, everything: bool) -> list[Text]:
+def _app_group(group: Group[AppStatus]) -> list[Part]:
+    concern = foremost_concern(group.first)
+    words = f"{concern or 'well'}, in other ways" if group.is_mixed else app_in_words(group.first)
+    look = _LOOK_OF_CONCERN[concern] if concern else "healthy" if words == "healthy" else "empty"
+    names = "" if group.is_well else f"{listing(group.names)}; "
+    return [(group.title("app"), "bold"), badge(look, words), line(names, (ALL, "dim"))]
+
+
+def _findings(
+    found: list[tuple[str, Finding]], now: datetime, everything: bool, indent: int = 0
+) -> list[Text]:
+    shown = found if everything else group_findings(found, ALL)
+    return finding_lines((one for _, one in shown), now, indent, None if everything else ALL)
+
+
+def app_lines(status: FleetStatus, *, everything: bool, only: TargetFilter | None = None) -> list[Text]:
     (app,) = status.apps
     about = f"  latest release {app.latest}" if app.latest else "  no release yet"
     blocks = [[line((app.app, "bold"), about, "" if app.has_pipeline else ", and its pipeline was deleted")]]
@@ -57,16 +85,20 @@ def app_lines(status: FleetStatus, *, everything: bool) -> list[Text]:
     # One table keeps the columns of all environments in line.
     lines = iter(table(row for own in rows for row in own))
     for there, own in zip(app.environments, rows, strict=True):
-        blocks.append([*(next(lines) for _ in own), *finding_lines(there.findings, status.time, indent=2)])
-    return _framed(status, blocks, everything)
+        findings = _findings([(app.app, one) for one in there.findings], status.time, everything, indent=2)
+        blocks.append([*(next(lines) for _ in own), *findings])
+    return _framed(status, blocks, everything, only)
 
 
-def _framed(status: FleetStatus, blocks: list[list[Text]], everything: bool) -> list[Text]:
+def _framed(
+    status: FleetStatus, blocks: list[list[Text]], everything: bool, only: TargetFilter | None
+) -> list[Text]:
     if status.coordinator is None:
         top = [line(f"as of {moment(status.time)}, by each target's last report until then")]
     else:
         trouble = status.coordinator.trouble
         top = [badge("unknown", f"{trouble}: all that follows is as last heard")] if trouble else []
+    top += narrowing(only)
     whole = [top, *blocks, finding_lines(_freezes(status), status.time), _clusters(status, everything)]
     return paragraphs(whole)
 
@@ -111,20 +143,14 @@ def _environment_rows(there: EnvironmentStatus, now: datetime, everything: bool)
             ("; ".join(about), "dim"),
         ]
     ]
-    is_short = everything or len(there.targets) <= _MOST_ROWS
-    listed = [one for one in there.targets if is_short or not _is_well(one)]
-    rows += [[f"  {one.target}", badge(one.state), one.holds or "", _remarks(one, now)] for one in listed]
-    rest = Counter((one.state, one.holds) for one in there.targets if not is_short and _is_well(one))
-    for (state, version), count in rest.items():
-        rows.append(
-            [f"  {counted(count, 'target')}", badge(state), version or "", ("--all lists them", "dim")]
-        )
+    for group in group_targets(there.targets, everything=everything):
+        one = group.first
+        said = () if group.is_well else (target_remarks(one), *map(str, one.problems[:1]))
+        words = "; ".join(filter(None, said))
+        remarks = _remarks(one, now) if group.is_single else group_words(group, words)
+        holds = "" if group.is_mixed else one.holds or ""
+        rows.append([f"  {group.title('target')}", badge(one.state), holds, remarks])
     return rows
-
-
-def _is_well(target: TargetStatus) -> bool:
-    is_marked = target.absence or target.left_behind or target.suspended or target.repair == "stopping"
-    return target.state in ("healthy", "empty") and not is_marked
 
 
 def _remarks(target: TargetStatus, now: datetime) -> Text:
@@ -147,21 +173,18 @@ def _freezes(status: FleetStatus) -> Iterator[Finding]:
 def _clusters(status: FleetStatus, everything: bool) -> list[Text]:
     if status.coordinator is None:
         return []
-    is_short = everything or len(status.clusters) <= _MOST_ROWS
-    listed = [one for one in status.clusters if is_short or one.state != "ok"]
-    rows: list[list[Part]] = [
-        [
-            one.name,
-            badge(one.state),
-            _contact(one.last_contact, status.time),
-            one.agent_version or "",
-            (cluster_remarks(one), style_of(one.state)),
-        ]
-        for one in listed
-    ]
-    rest = Counter(one.agent_version for one in status.clusters if not is_short and one.state == "ok")
-    for version, count in rest.items():
-        rows.append([counted(count, "cluster"), badge("ok"), "", version or "", ("--all lists them", "dim")])
+    rows: list[list[Part]] = []
+    for group in group_clusters(status.clusters, everything=everything):
+        one, words = group.first, cluster_remarks(group.first)
+        rows.append(
+            [
+                group.title("cluster"),
+                badge(one.state),
+                _contact(one.last_contact, status.time) if group.is_single else "",
+                "" if group.is_mixed else one.agent_version or "",
+                group_words(group, words, style_of(one.state)),
+            ]
+        )
     coordinator = status.coordinator
     contact = _contact(coordinator.last_contact, status.time)
     rows.append([("(coordinator)", "dim"), badge(coordinator.state), contact, coordinator.version or "", ""])

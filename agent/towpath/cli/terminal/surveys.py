@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from towpath.cli.terminal.groups import group_words, narrowing
 from towpath.cli.terminal.screen import Part, badge, line, next_line, paragraphs, table
 from towpath.model.text.durations import moment
 from towpath.model.text.wording import counted, listing
-from towpath.views.history.whereabouts import Whereabouts
+from towpath.views.grouping import Group, TargetFilter, alike
+from towpath.views.history.whereabouts import Placement, Whereabouts
 from towpath.views.reports.delivery import DeliveryReport, figures_in_words, length_in_words
+from towpath.views.status.placements import group_placements
 from towpath.views.status.recalls import RecallView
 
 
@@ -34,24 +37,36 @@ def recall_lines(view: RecallView, *, is_preview: bool = False) -> Iterator[Text
         yield line((f"to end it: {recall.lift_command}", "dim"), indent=2)
 
 
-def where_lines(view: Whereabouts) -> list[Text]:
+def where_lines(
+    view: Whereabouts, *, everything: bool = False, only: TargetFilter | None = None
+) -> list[Text]:
     blocks = []
-    for found in dict.fromkeys(one.found for one in view.placements):
-        rows: list[list[Part]] = [
-            [
-                f"{one.cluster}/{one.namespace}",
-                f"{one.app} {one.version}",
-                one.environment,
-                moment(one.arrival.time),
-                line(one.arrival.in_words, (f"; {one.remark}" if one.remark else "", "yellow")),
-            ]
-            for one in view.placements
-            if one.found == found
-        ]
+    for same in alike(view.placements, lambda one: one.found):
+        rows = map(_placement, group_placements(same, everything=everything))
         heading = ["TARGET", "RELEASE", "ENVIRONMENT", "SINCE", "IT CAME"]
-        blocks.append([line((found, "bold")), *table(rows, heading=heading, indent=2)])
-    nothing = [[line(f"no target runs {view.search} as of {moment(view.time)}")]]
-    return paragraphs([*(blocks or nothing), [line((note, "dim")) for note in view.notes]])
+        blocks.append([line((same[0].found, "bold")), *table(rows, heading=heading, indent=2)])
+    nothing = [[line(f"no {'such ' if only else ''}target runs {view.search} as of {moment(view.time)}")]]
+    return paragraphs([narrowing(only), *(blocks or nothing), [line((note, "dim")) for note in view.notes]])
+
+
+def _placement(group: Group[Placement]) -> list[Part]:
+    one, since = group.first, moment(min(each.arrival.time for each in group.members))
+    if group.is_mixed:
+        apps = list(dict.fromkeys(each.app for each in group.members))
+        return [
+            group.title("target"),
+            counted(len(apps), "app"),
+            "",
+            since,
+            group_words(group, one.remark, "yellow"),
+        ]
+    remark = (f"; {one.remark}" if one.remark else "", "yellow")
+    words = (
+        line(one.arrival.in_words, remark)
+        if group.is_single
+        else group_words(group, one.arrival.in_words + remark[0])
+    )
+    return [group.title("target"), f"{one.app} {one.version}", one.environment, since, words]
 
 
 def delivery_lines(report: DeliveryReport) -> list[Text]:

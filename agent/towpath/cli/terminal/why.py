@@ -4,27 +4,29 @@ from datetime import datetime
 
 from rich.text import Text
 
-from towpath.cli.terminal.findings import finding_lines
+from towpath.cli.terminal.findings import finding_lines, warning_lines
+from towpath.cli.terminal.groups import ALL, group_words, narrowing
 from towpath.cli.terminal.screen import Part, ago, badge, line, next_line, paragraphs, table
 from towpath.model.state.rollout import Attribution
 from towpath.model.text.durations import moment
 from towpath.model.text.refs import short_ref
-from towpath.model.text.wording import counted, listing
+from towpath.model.text.wording import listing
+from towpath.views.grouping import MOST_LISTED, TargetFilter
 from towpath.views.phrases import target_in_words
 from towpath.views.status.releases import ReleaseSummary
-from towpath.views.why.findings import rollback_in_words
+from towpath.views.why.findings import rollback_in_words, shortened
 from towpath.views.why.gates import Explanation, Why
 from towpath.views.why.progress import SETBACKS
 from towpath.views.why.provenance import Admission, ReleaseView, SourceView, Trace
-from towpath.views.why.rollouts import RolloutView
+from towpath.views.why.rollouts import RolloutView, group_progress, wave_of
 from towpath.views.why.subscriptions import SubscriptionView, Unreleased
 
 Rows = list[tuple[str, str]]
 
-_MOST_TARGETS = 12
 
-
-def why_lines(why: Why | Unreleased) -> list[Text]:
+def why_lines(
+    why: Why | Unreleased, *, everything: bool = False, only: TargetFilter | None = None
+) -> list[Text]:
     subscriptions = [_subscription(one, why.time) for one in why.subscriptions or ()]
     if isinstance(why, Unreleased):
         return paragraphs([[line((why.app, "bold"), " has no release yet")], *subscriptions])
@@ -39,7 +41,8 @@ def why_lines(why: Why | Unreleased) -> list[Text]:
     if release.rolled_back_in:
         words = f"it was rolled back in {release.rolled_back_in}, and goes no further by itself"
         head.append(line(badge("warning", words), indent=2))
-    return paragraphs([head, *(_environment(one, why.time) for one in why.environments), *subscriptions])
+    environments = (_environment(one, why.time, everything) for one in why.environments)
+    return paragraphs([narrowing(only), head, *environments, *subscriptions])
 
 
 def _subscription(one: SubscriptionView, now: datetime) -> list[Text]:
@@ -51,19 +54,19 @@ def _subscription(one: SubscriptionView, now: datetime) -> list[Text]:
     ]
 
 
-def _environment(reasons: Explanation, now: datetime) -> list[Text]:
-    finding, rollout = reasons.finding, reasons.rollout
+def _environment(reasons: Explanation, now: datetime, everything: bool) -> list[Text]:
+    finding, rollout = reasons.finding if everything else shortened(reasons.finding, ALL), reasons.rollout
     is_over = reasons.state in ("succeeded", *SETBACKS)
     since = f"  {moment(finding.since)}, {ago(finding.since, now)}" if finding.since else ""
     lines = [line((reasons.environment, "bold"), "  ", badge(reasons.state), (since, "dim"))]
     if reasons.state in SETBACKS or (finding.details and is_over):
-        lines += finding_lines([finding.model_copy(update={"next": []})], indent=2)
+        lines += finding_lines([finding.model_copy(update={"next": []})], indent=2, hint=None)
     lines += _gates(reasons)
     lines += _facts(
         [*(("approved", _attributed(one)) for one in reasons.approvals), *_admitted(reasons.admission)]
     )
-    lines += [line(badge("warning", f"warning: {warning}"), indent=2) for warning in reasons.warnings]
-    lines += _targets(rollout) if rollout else []
+    lines += warning_lines(reasons.warnings, None if everything else ALL)
+    lines += _targets(rollout, everything) if rollout else []
     return [*lines, *(next_line(remedy, 2) for remedy in finding.next)]
 
 
@@ -87,20 +90,24 @@ def _gates(reasons: Explanation) -> list[Text]:
     return table(rows, indent=2)
 
 
-def _targets(rollout: RolloutView) -> list[Text]:
-    is_short = len(rollout.targets) <= _MOST_TARGETS
-    listed = [one for one in rollout.targets if is_short or one.state not in ("succeeded", "prepared")]
+def _targets(rollout: RolloutView, everything: bool) -> list[Text]:
     rows: list[list[Part]] = []
-    for one in listed:
-        wave = f"wave {one.wave}" if rollout.waves > 1 and one.wave else ""
-        # The failure's own lines above have said it.
-        words = "" if one.target in rollout.problems else target_in_words(one)
-        rows.append([one.target, badge(one.state), (wave, "dim"), words])
+    for group in group_progress(rollout.targets, everything=everything):
+        one = group.first
+        # The failure's own lines above have said it, unless they are about many other targets too.
+        is_told = one.target in rollout.problems and len(rollout.problems) <= MOST_LISTED
+        words = group_words(group, "" if is_told else target_in_words(one))
+        rows.append(
+            [
+                group.title("target"),
+                badge(one.state),
+                (wave_of(group, rollout), "dim"),
+                words,
+            ]
+        )
         for step in one.steps if len(one.steps) > 1 and one.state != "succeeded" else ():
             result = f"expected {step.expected}; got {step.actual}" if step.expected and step.actual else ""
             rows.append([f"  {step.name}", badge(step.outcome), "", (result or step.actual, "dim")])
-    if rest := len(rollout.targets) - len(listed):
-        rows.append([counted(rest, "target"), ("prepared or succeeded; -o json lists them", "dim")])
     return table(rows, indent=2)
 
 

@@ -1,33 +1,27 @@
 """What all viewers share, so that a further viewer costs little."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from towpath.client.lookups import changes_cited, coordinator_of, state_with
+from towpath.client.lookups import state_with
 from towpath.model.events.envelope import Event
 from towpath.model.events.facts import ConfigurationChanged, Fact
 from towpath.model.events.requests import SYSTEM
-from towpath.model.events.status import Change
 from towpath.model.state.app import AppState
-from towpath.model.state.rollout import Order
 from towpath.rules.auth.visibility import Visibility
 from towpath.runtime.settings.serve import PageSettings
 from towpath.server.follower import SharedFollower
 from towpath.server.services import Services
+from towpath.server.web.shared_views import PlanCache, SharedViews, StatusCache
 from towpath.views.history.events import MILESTONES, HistoryEvent, Selection
 from towpath.views.history.narrator import Narrator
-from towpath.views.status.overview import AppStatus, view_app
 
-_GATES_KEEP = timedelta(seconds=10)
-"""A window or a soak opens, and a subscription fails, with no entry in the journal."""
 MOST_KEPT = 50_000
 _PATIENCE_SECONDS = 0.5
-Changes = dict[str, list[Change]]
 _MOST_KEPT = 32
 _MOST_READING = 4
 
@@ -36,54 +30,10 @@ class PageCaches:
     def __init__(self, services: Services, settings: PageSettings) -> None:
         self.services, self.settings, self.journal = services, settings, services.journal
         self.statuses = StatusCache(self.journal)
+        self.views = SharedViews(self.journal)
+        self.plans = PlanCache(self.journal)
         self.history = HistoryCache(self.journal)
         self.archive = JournalCache(self.journal)
-
-
-class _Kept(NamedTuple):
-    status: AppStatus
-    position: int
-    expires: datetime | None
-
-
-class StatusCache:
-    def __init__(self, journal: SharedFollower) -> None:
-        self._journal = journal
-        self._kept: dict[str, _Kept] = {}
-        self._shared_state: object = None
-        self._working = asyncio.Lock()
-
-    async def apps(self) -> list[AppStatus]:
-        """By name, and unfiltered."""
-        async with self._working:
-            if self._shared_state != (shared_state := self._look_around()):
-                self._shared_state, self._kept = shared_state, {}
-            follower = self._journal.follower
-            blindness, statuses = coordinator_of(follower).trouble, []
-            subscribers = set(follower.configuration.subscribers)
-            for app in sorted({*follower.configuration.pipelines, *follower.apps}):
-                position, world = follower.partition_state(app).chain(app).position, follower.world()
-                kept = self._kept.get(app)
-                if not kept or kept.position != position or (kept.expires and kept.expires < world.now):
-                    status = view_app(follower.app(app), world, (), blindness)
-                    is_at_gates = any(there.activity for there in status.environments)
-                    expires = world.now + _GATES_KEEP if is_at_gates or app in subscribers else None
-                    kept = self._kept[app] = _Kept(status, position, expires)
-                    # A whole fleet takes long enough to hold up other callers.
-                    await asyncio.sleep(0)
-                statuses.append(kept.status)
-            return [one for one in statuses if one.environments]
-
-    def _look_around(self) -> object:
-        follower = self._journal.follower
-        world, configuration = follower.world(), follower.configuration
-        agents = {
-            name: (world.silence(name), sighting and (sighting.heartbeat.boot, sighting.heartbeat.holds))
-            for name in configuration.clusters
-            for sighting in [world.sightings.get(name)]
-        }
-        freezes = configuration.freezes_at(world.now)
-        return configuration.epoch, configuration.revision, freezes, agents, coordinator_of(follower).trouble
 
 
 class _Told(NamedTuple):
@@ -168,12 +118,11 @@ def _part_of(whole: HistoryEvent, part: Event[Fact]) -> Iterator[HistoryEvent]:
 
 
 class JournalCache:
-    """What only the journal has: a plan's changes, and archived releases. The last few are kept."""
+    """What only the journal has: archived releases. The last few are kept."""
 
     def __init__(self, journal: SharedFollower) -> None:
         self._journal = journal
         self._states: LRUCache[Hashable, AppState] = LRUCache(_MOST_KEPT)
-        self._changes: LRUCache[Hashable, Changes] = LRUCache(_MOST_KEPT)
         self._reading = asyncio.Semaphore(_MOST_READING)
 
     async def state(self, app: str, version: str) -> AppState:
@@ -187,17 +136,3 @@ class JournalCache:
             async with self._reading:
                 self._states[key] = await state_with(installation, state.model_copy(deep=True), version)
         return self._states[key]
-
-    async def plan(
-        self, state: AppState, cited: Callable[[AppState], list[Order]]
-    ) -> tuple[AppState, Changes]:
-        """The two belong together until the next await."""
-        app, prepares = state.app, cited(state)
-        key = app, frozenset((one.id, one.changes.near) for one in prepares if one.changes)
-        if key not in self._changes:
-            # The follower's own state moves on during the reading.
-            state = state.model_copy(deep=True)
-            prepares = cited(state)
-            async with self._reading:
-                self._changes[key] = await changes_cited(self._journal.installation, app, prepares)
-        return state, self._changes[key]

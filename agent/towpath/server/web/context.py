@@ -1,6 +1,7 @@
 """What a page is given, and what it gives back."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from towpath.model.errors import InputError
 from towpath.rules.auth.visibility import Visibility
 from towpath.server.errors import HttpError
 from towpath.server.web.caches import PageCaches
+from towpath.views.grouping import TargetFilter
 
 T = TypeVar("T")
 
@@ -34,10 +36,15 @@ class ListPage(Generic[T]):
     items: Sequence[T]
     number: int
     total: int
+    size: int = PER_PAGE
 
     @property
     def has_more(self) -> bool:
-        return self.number * PER_PAGE < self.total
+        return self.number < self.pages
+
+    @property
+    def pages(self) -> int:
+        return max(1, -(-self.total // self.size))
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,19 @@ class PageRequest:
     caches: PageCaches
     request: Request
     visibility: Visibility
+    since: float = field(default_factory=time.monotonic)
+    """The page must reflect all that the server had read by then."""
+
+    async def shared(
+        self, apps: Collection[str] | None, work: Callable[[], Awaitable[T]], *parameters: Hashable
+    ) -> T:
+        """A view that is the same for every viewer of this path, given these parameters."""
+        key = work.__qualname__, *self.request.path_params.values(), *parameters
+        return await self.caches.views.view(key, apps, self.since, work)
+
+    @property
+    def only(self) -> TargetFilter:
+        return TargetFilter.searching(self.asked("target"))
 
     def asked(self, name: str) -> str:
         return self.request.query_params.get(name, "").strip()
@@ -61,7 +81,7 @@ class PageRequest:
 
     def link(self, **changes: object) -> str:
         """To this page with other parameters, and from the first leaf unless they name one."""
-        asked = {**self.request.query_params, "page": None, **changes}
+        asked = {**self.request.query_params, "page": None, "diffs": None, **changes}
         return "?" + urlencode({name: value for name, value in asked.items() if value})
 
     @property
@@ -78,15 +98,18 @@ class PageRequest:
 
     @property
     def page_number(self) -> int:
-        asked = self.asked("page") or "1"
+        return self._number("page")
+
+    def _number(self, name: str) -> int:
+        asked = self.asked(name) or "1"
         if not (asked.isascii() and asked.isdigit() and len(asked) < 7 and int(asked)):
-            raise InputError("page: needs a number from 1")
+            raise InputError(f"{name}: needs a number from 1")
         return int(asked)
 
-    def page_of(self, items: Sequence[T]) -> ListPage[T]:
+    def page_of(self, items: Sequence[T], name: str = "page", size: int = PER_PAGE) -> ListPage[T]:
         """The last one, if the list has shrunk below the one that was asked for."""
-        number = min(self.page_number, max(1, -(-len(items) // PER_PAGE)))
-        return ListPage(items[(number - 1) * PER_PAGE : number * PER_PAGE], number, len(items))
+        number = min(self._number(name), max(1, -(-len(items) // size)))
+        return ListPage(items[(number - 1) * size : number * size], number, len(items), size)
 
 
 def not_found(message: str) -> HttpError:

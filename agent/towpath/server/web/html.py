@@ -19,7 +19,8 @@ from towpath.views.reports.delivery import figures_in_words, length_in_words
 from towpath.views.status import matrix
 from towpath.views.why.changes import commits_in_words, image_in_words, skipped_in_words
 from towpath.views.why.diff import hunk_lines
-from towpath.views.why.findings import cause_of, rollback_in_words, subject_of
+from towpath.views.why.findings import cause_of, fewer_warnings, rollback_in_words, shortened, subject_of
+from towpath.views.why.plan_groups import plans_in_words
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _TONES = {
@@ -64,7 +65,9 @@ _HELPERS = (
         matrix.versions_held,
         matrix.state_in_words,
         matrix.taken_back,
-        phrases.group_remark,
+        plans_in_words,
+        fewer_warnings,
+        shortened,
         rollback_in_words,
         phrases.effects_in_words,
         phrases.rollout_in_words,

@@ -1,8 +1,9 @@
 """What each address shows. A page gathers views, and its template lays them out."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
-from typing import get_args
+from typing import Any
 
 from towpath.client.lookups import coordinator_of
 from towpath.model.documents.pipeline import Predecessors
@@ -11,68 +12,83 @@ from towpath.model.errors import InputError
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.products.order import layers
 from towpath.rules.rollout.warnings import warnings_before_preparing
-from towpath.server.web.context import PER_PAGE, PageContent, PageRequest, not_found
+from towpath.server.web.context import PER_PAGE, PageContent, PageRequest
 from towpath.server.web.products import products_by_columns
+from towpath.views.grouping import MOST_LISTED, Group
 from towpath.views.history.events import MILESTONES, Selection
 from towpath.views.status.clusters import ClusterView, view_cluster
 from towpath.views.status.environments import view_ways_back
-from towpath.views.status.matrix import (
-    Concern,
-    by_columns,
-    concern_of,
-    concerns_of,
-    pressing_findings,
+from towpath.views.status.groups import (
+    Summary,
+    group_clusters,
+    group_findings,
+    group_targets,
+    listed_by_status,
+    most_pressing_first,
+    summary_of,
+    urgency_of,
 )
-from towpath.views.status.overview import view_status
-from towpath.views.why.changes import view_changes
-from towpath.views.why.diff import plans_cited, plans_of, view_ballot, view_diff, view_dry_run
-from towpath.views.why.findings import finding_at
-from towpath.views.why.gates import view_why
-from towpath.views.why.progress import entries_of, stop_at, stop_of
+from towpath.views.status.matrix import by_columns
+from towpath.views.status.overview import narrowed, view_app
+from towpath.views.status.targets import TargetStatus
+from towpath.views.why.findings import Finding, shortened
+from towpath.views.why.gates import Why, view_why
+from towpath.views.why.progress import entries_of, stop_at
 from towpath.views.why.provenance import view_release
-from towpath.views.why.rollouts import view_timeline
 from towpath.views.why.subscriptions import view_subscriptions
 
 _MOST_FINDINGS = 6
-_URGENCY = (*get_args(Concern), None)
+_MOST_OF_A_STATE = 3
 _MOST_RELEASES = 10
 _MOST_EVENTS = 12
-_MOST_OF_A_ROLLOUT = 20
 
 
 async def matrix(page_request: PageRequest) -> PageContent:
-    visibility, words, wanted = (
-        page_request.visibility,
-        page_request.asked("q").lower(),
-        page_request.asked("show"),
+    visibility, follower = page_request.visibility, page_request.caches.journal.follower
+    words, wanted, only = page_request.asked("q").lower(), page_request.asked("show"), page_request.only
+    fleet = await page_request.caches.statuses.fleet(page_request.since)
+
+    async def on_those_targets() -> list[Summary]:
+        world = follower.world()
+        parts = (narrowed(one.status, follower.app(one.status.app), world, only) for one in fleet.apps)
+        return [summary_of(one) for one in parts if one.environments]
+
+    found = await page_request.shared(None, on_those_targets, only) if only else fleet.apps
+    named = [one for one in found if words in one.status.app and visibility.shows_app(one.status.app)]
+    apps = [one for one in named if not wanted or wanted in one.concerns]
+    if len(apps) > PER_PAGE:
+        apps = most_pressing_first(apps)
+    shown, world = page_request.page_of(apps), follower.world()
+    findings, more_findings = _foremost(
+        [(one.status.app, finding) for one in apps for finding in one.findings]
     )
-    readable = [one for one in await page_request.caches.statuses.apps() if visibility.shows_app(one.app)]
-    named = [(one, concerns_of(one)) for one in readable if words in one.app]
-    apps = [one for one, concerns in named if not wanted or wanted in concerns]
-    findings = sorted(
-        ((one.app, finding) for one in apps for finding in pressing_findings(one)),
-        key=lambda found: _URGENCY.index(concern_of(found[1].state)),
-    )
-    shown, world = page_request.page_of(apps), page_request.caches.journal.follower.world()
-    active = (name for name, one in world.configuration.clusters.items() if not one.spec.suspended)
     views = {
         "total": len(named),
-        "counts": Counter(concern for _, concerns in named for concern in concerns),
+        "counts": Counter(concern for one in named for concern in one.concerns),
         "shown": shown,
-        "products": {} if wanted else products_by_columns(page_request, words),
-        "tables": by_columns(shown.items),
-        "findings": findings[:_MOST_FINDINGS],
-        "more_findings": len(findings[_MOST_FINDINGS:]),
+        "is_searchable": len(fleet.apps) > PER_PAGE or len(visibility.configuration.clusters) > MOST_LISTED,
+        "products": {} if wanted or only else products_by_columns(page_request, words),
+        "tables": by_columns([one.status for one in shown.items]),
+        "findings": findings,
+        "more_findings": more_findings,
         "recalls": len(world.configuration.recalls)
         + sum(
             len(one.recalls)
-            for one in page_request.caches.journal.follower.apps.values()
-            if visibility.shows_app(one.app)
+            for one in follower.apps.values()
+            if one.recalls and visibility.shows_app(one.app)
         ),
         "freezes": visibility.configuration.freezes_at(world.now),
-        "silent": [name for name in active if visibility.shows_cluster(name) and world.silence(name)],
+        "silent": list(filter(visibility.shows_cluster, fleet.silent)),
     }
     return PageContent("fleet", views)
+
+
+def _foremost(findings: list[tuple[str, Finding]]) -> tuple[list[tuple[str, Finding]], int]:
+    """With the number of those that are neither shown nor counted in a group."""
+    if len(findings) > MOST_LISTED:
+        return group_findings(findings, "their apps' pages have them", _MOST_OF_A_STATE), 0
+    findings.sort(key=lambda found: urgency_of(found[1]))
+    return findings[:_MOST_FINDINGS], len(findings[_MOST_FINDINGS:])
 
 
 async def app(page_request: PageRequest) -> PageContent:
@@ -80,46 +96,89 @@ async def app(page_request: PageRequest) -> PageContent:
     excerpt = await page_request.caches.history.excerpt(
         page_request.visibility, Selection(MILESTONES, name), _MOST_EVENTS
     )
-    state, world = follower.app(name), follower.world()
-    status = view_status({name: state}, world, coordinator_of(follower), name)
-    defined = world.configuration.environments(name)
-    after = {one.name: Predecessors() for one in status.apps[0].environments}
-    after |= {one.name: one.after for one in defined.values() if one.after}
-    newest_first = sorted(state.releases, key=lambda one: -state.releases[one].release.number)
-    views = {
-        "app": status.apps[0],
-        "freezes": status.freezes,
-        "defined": defined,
-        "after": after,
-        "layers": layers({there: earlier.names for there, earlier in after.items()}),
-        "subscriptions": view_subscriptions(state, world),
-        "ways_back": {there: view_ways_back(state, there) for there in after},
-        "losses": {
-            there: {
-                one: warnings_before_preparing(Candidate(state, state.releases[one], environment, world))
-                for one in newest_first
-            }
-            for there, environment in defined.items()
-        },
-        "releases": [
-            (view_release(state.releases[one]), list(map(stop_at, entries_of(state, one, world).values())))
-            for one in newest_first[:_MOST_RELEASES]
-        ],
-        "excerpt": excerpt,
-    }
-    return PageContent("app", views, excerpt.is_reading)
+
+    async def gather() -> dict[str, Any]:
+        state, world, hint = follower.app(name), follower.world(), listed_by_status(name)
+        status = view_app(state, world, (), coordinator_of(follower).trouble)
+        defined = world.configuration.environments(name)
+        after = {one.name: Predecessors() for one in status.environments}
+        after |= {one.name: one.after for one in defined.values() if one.after}
+        newest_first = sorted(state.releases, key=lambda one: -state.releases[one].release.number)
+        findings = [*status.findings, *(one for there in status.environments for one in there.findings)]
+        return {
+            "app": status,
+            "findings": [
+                shortened(one, hint) for _, one in group_findings([(name, one) for one in findings], hint)
+            ],
+            "groups": {
+                there.name: group_targets(sorted(there.targets, key=lambda one: one.state == "healthy"))
+                for there in status.environments
+            },
+            "freezes": [one for one in world.configuration.freezes_at(world.now) if one.app in (None, name)],
+            "defined": defined,
+            "after": after,
+            "layers": layers({there: earlier.names for there, earlier in after.items()}),
+            "subscriptions": view_subscriptions(state, world),
+            "ways_back": {there: view_ways_back(state, there) for there in after},
+            "losses": {
+                there: {
+                    one: warnings_before_preparing(Candidate(state, state.releases[one], environment, world))
+                    for one in newest_first
+                }
+                for there, environment in defined.items()
+            },
+            "releases": [
+                (
+                    view_release(state.releases[one]),
+                    [stop_at(entry, with_targets=False) for entry in entries_of(state, one, world).values()],
+                )
+                for one in newest_first[:_MOST_RELEASES]
+            ],
+        }
+
+    views = await page_request.shared([name], gather)
+    own = {"excerpt": excerpt, **_targets_asked_for(page_request, views["groups"])}
+    return PageContent("app", views | own, excerpt.is_reading)
+
+
+def _targets_asked_for(
+    page_request: PageRequest, groups: dict[str, list[Group[TargetStatus]]]
+) -> dict[str, Any]:
+    """A search, or a link from a group, puts a list of single targets in place of the groups."""
+    only, state, environment = page_request.only, page_request.asked("state"), page_request.asked("all")
+    total = sum(len(one.members) for some in groups.values() for one in some)
+    views = {"listed": None, "total": total, "is_searchable": total > MOST_LISTED}
+    if not (only or state or environment):
+        return views
+    holds = page_request.asked("holds")
+    found = [
+        (group.is_well, name, one)
+        for name, some in groups.items()
+        if environment in ("", name)
+        for group in some
+        if state in ("", group.first.state)
+        for one in group.members
+        if only.takes(one.target) and holds in ("", one.holds)
+    ]
+    listed, rows = (
+        page_request.page_of(sorted(found, key=lambda one: one[0])),
+        dict[str, list[Group[TargetStatus]]](),
+    )
+    for _, name, one in listed.items:
+        rows.setdefault(name, []).append(Group([one], [one.target]))
+    return views | {"listed": listed, "groups": rows}
 
 
 async def release(page_request: PageRequest) -> PageContent:
     name, version = page_request.app, page_request.request.path_params["version"]
     selection = Selection(MILESTONES, name, versions=[version])
     excerpt = await page_request.caches.history.excerpt(page_request.visibility, selection, 4 * _MOST_EVENTS)
-    why = view_why(
-        await page_request.caches.archive.state(name, version),
-        version,
-        page_request.caches.journal.follower.world(),
-        [],
-    )
+
+    async def gather() -> Why:
+        state = await page_request.caches.archive.state(name, version)
+        return view_why(state, version, page_request.caches.journal.follower.world(), [])
+
+    why = await page_request.shared([name], gather)
     views = {
         "release": why.release,
         "stops": {one.environment: one for one in why.environments},
@@ -129,81 +188,34 @@ async def release(page_request: PageRequest) -> PageContent:
     return PageContent("release", views, excerpt.is_reading)
 
 
-# One rollout: its gates, its timeline, and for a release or a waiting removal the diff and the decision.
-
-
-async def of_release(page_request: PageRequest) -> PageContent:
-    app, caches, named = page_request.app, page_request.caches, page_request.request.path_params
-    version, environment = named["version"], named["environment"]
-    selection = Selection(MILESTONES, app, [environment], [version])
-    excerpt = await caches.history.excerpt(page_request.visibility, selection, _MOST_OF_A_ROLLOUT)
-    state = await caches.archive.state(app, version)
-    # No await may follow: the ballot must stand for exactly this diff.
-    state, changes = await caches.archive.plan(
-        state, lambda known: plans_cited(known, version, caches.journal.follower.world(), [environment])
-    )
-    world = caches.journal.follower.world()
-    if (entry := entries_of(state, version, world).get(environment)) is None:
-        raise not_found(f"{app} has no environment {environment}")
-    why = view_why(state, version, world, [], [environment])
-    (stop,) = why.environments
-    views = {
-        "app": app,
-        "release": why.release,
-        "stop": stop,
-        "finding": stop.finding,
-        "defined": entry.environment,
-        "diff": view_diff(state, version, world, changes, [environment]).environments[0],
-        "ballot": view_ballot(entry, page_request.visibility.principal),
-        "approvals": stop.approvals,
-        "changes": view_changes(entry),
-        "losses": {version: warnings_before_preparing(entry)},
-        "timeline": view_timeline(stop.rollout, world.now) if stop.rollout else None,
-        "excerpt": excerpt,
-    }
-    return PageContent("promotion", views, excerpt.is_reading)
-
-
-async def by_number(page_request: PageRequest) -> PageContent:
-    app, follower, number = (
-        page_request.app,
-        page_request.caches.journal.follower,
-        page_request.request.path_params["number"],
-    )
-    state = follower.app(app)
-    if number not in state.rollouts:
-        raise not_found(f"{app} has no rollout {number}, or a later one has taken its place; see the history")
-    state, changes = await page_request.caches.archive.plan(
-        state, lambda known: plans_of([known.rollouts[number]])
-    )
-    rollout, world = state.rollouts[number], follower.world()
-    stop = stop_of(state, rollout, world)
-    views = {"app": app, "stop": stop, "finding": finding_at(app, stop)}
-    if (rollout.kind, rollout.phase) == ("remove", "preparing") and (
-        entry := Candidate.of(state, rollout, world)
-    ):
-        decision = {
-            "defined": entry.environment,
-            "diff": view_dry_run(state, rollout, world, changes).environments[0],
-            "ballot": view_ballot(entry, page_request.visibility.principal),
-            "approvals": entry.approvals,
-        }
-        return PageContent("removal", views | decision)
-    timeline = view_timeline(stop.rollout, world.now) if stop.rollout else None
-    return PageContent("rollout", views | {"timeline": timeline})
-
-
 async def clusters(page_request: PageRequest) -> PageContent:
     follower, words = page_request.caches.journal.follower, page_request.asked("q").lower()
-    world = follower.world()
-    readable = filter(page_request.visibility.shows_cluster, world.configuration.clusters)
-    found = [one for name in readable if words in _searched(one := view_cluster(name, world))]
+
+    async def gather() -> list[tuple[str, ClusterView]]:
+        world = follower.world()
+        views = [view_cluster(name, world) for name in sorted(world.configuration.clusters)]
+        return [(_searched(one), one) for one in _troubled_first(views)]
+
+    everyone, wanted = await page_request.shared(None, gather), page_request.asked("show")
+    readable = page_request.visibility.shows_cluster
+    found = [one for searched, one in everyone if words in searched and readable(one.name)]
     views = {
-        "shown": page_request.page_of(sorted(found, key=lambda one: (one.state == "ok", one.name))),
-        "well": sum(one.state == "ok" for one in found),
+        "shown": page_request.page_of([one for one in found if wanted in ("", one.state)]),
+        "total": len(found),
+        "counts": Counter(one.state for one in found),
+        "has_tiles": bool(wanted) or len(found) > PER_PAGE,
         "coordinator": coordinator_of(follower),
     }
     return PageContent("clusters", views)
+
+
+def _troubled_first(views: list[ClusterView]) -> Iterable[ClusterView]:
+    """Over several pages, the rarest trouble leads, or a region's silence would bury it."""
+    troubled = [one for one in views if one.state != "ok"]
+    if len(troubled) > PER_PAGE:
+        groups = sorted(group_clusters(troubled), key=lambda one: 0 if one.is_mixed else len(one.members))
+        troubled = [one for group in groups for one in group.members]
+    return [*troubled, *(one for one in views if one.state == "ok")]
 
 
 def _searched(cluster: ClusterView) -> str:

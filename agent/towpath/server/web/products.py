@@ -1,20 +1,21 @@
 """The pages of a product. They stand at the addresses that an app's would."""
 
+from typing import Any
+
 from towpath.client.lookups import coordinator_of
 from towpath.model.errors import InputError
-from towpath.model.state.app import AppState
-from towpath.model.state.rollout import Order
 from towpath.rules.products.order import apps_of
 from towpath.rules.products.requests import situation
-from towpath.server.web.caches import Changes
 from towpath.server.web.context import PageContent, PageRequest, not_found
 from towpath.views.history.events import MILESTONES, Selection
 from towpath.views.status.overview import view_app
 from towpath.views.status.products import ProductStatus, view_product
 from towpath.views.why.changes import view_changes
+from towpath.views.why.plan_groups import arrange_plans
 from towpath.views.why.product_diff import member_plans_cited, product_approval_form, view_product_diff
-from towpath.views.why.products import ProductViewer
+from towpath.views.why.products import ProductViewer, ProductWhy
 from towpath.views.why.progress import entries_of
+from towpath.views.why.rollouts import group_progress
 
 _MOST_RELEASES = 10
 _MOST_EVENTS = 20
@@ -22,9 +23,10 @@ _MOST_EVENTS = 20
 
 def products_by_columns(page_request: PageRequest, words: str) -> dict[tuple[str, ...], list[ProductStatus]]:
     follower, tables = page_request.caches.journal.follower, dict[tuple[str, ...], list[ProductStatus]]()
+    states, world = follower.apps, follower.world()
     for name in follower.configuration.products:
         if words in name and page_request.visibility.shows_app(name):
-            status = view_product(ProductViewer(name, follower.apps, follower.world()))
+            status = view_product(ProductViewer(name, states, world))
             tables.setdefault(tuple(one.name for one in status.environments), []).append(status)
     return tables
 
@@ -37,30 +39,44 @@ async def product_page(page_request: PageRequest) -> PageContent:
     selection = Selection(MILESTONES, name, environments, versions)
     excerpt = await caches.history.excerpt(page_request.visibility, selection, _MOST_EVENTS)
     follower = caches.journal.follower
-    # Copies, so that the ballot stands for exactly the diffs that are read below.
     apps = [name, *apps_of(follower.app(name), follower.configuration)]
-    viewer = ProductViewer(
-        name, {app: follower.app(app).model_copy(deep=True) for app in apps}, follower.world()
-    )
-    views = {"product": name, "excerpt": excerpt}
-    if not versions:
-        return PageContent(
-            "product", views | _overview(viewer, coordinator_of(follower).trouble), excerpt.is_reading
-        )
-    try:
-        why = viewer.why(versions[0], environments)
-    except InputError as error:
-        raise not_found(str(error).removeprefix("--env: ")) from None
-    if not environments:
-        return PageContent("product_release", views | {"why": why}, excerpt.is_reading)
-    changes = {}
-    for app, prepares in member_plans_cited(viewer, why).items():
-        changes[app] = await _changes(page_request, viewer.state(app), prepares)
+
+    async def gather() -> tuple[ProductViewer, dict[str, Any]]:
+        # Copies, so that the ballot stands for exactly the diffs that are read below.
+        states = {app: follower.app(app).model_copy(deep=bool(environments) or app == name) for app in apps}
+        viewer = ProductViewer(name, states, follower.world())
+        if not versions:
+            return viewer, _overview(viewer, coordinator_of(follower).trouble)
+        try:
+            why = viewer.why(versions[0], environments)
+        except InputError as error:
+            raise not_found(str(error).removeprefix("--env: ")) from None
+        return viewer, await _decision(page_request, viewer, why) if environments else {"why": why}
+
+    viewer, gathered = await page_request.shared(apps, gather)
+    views = {"product": name, "excerpt": excerpt, **gathered}
+    if environments:
+        views["ballot"] = product_approval_form(viewer, gathered["stop"], page_request.visibility.principal)
+    template = "product_promotion" if environments else "product_release" if versions else "product"
+    return PageContent(template, views, excerpt.is_reading)
+
+
+async def _decision(page_request: PageRequest, viewer: ProductViewer, why: ProductWhy) -> dict[str, Any]:
     (stop,) = why.environments
-    decision = {
+    changes = {
+        app: await page_request.caches.plans.changes(app, (why.release.version, stop.environment), prepares)
+        for app, prepares in member_plans_cited(viewer, why).items()
+    }
+    plans = view_product_diff(viewer, why, changes).environments[0]
+    return {
         "why": why,
         "stop": stop,
-        "plans": view_product_diff(viewer, why, changes).environments[0],
+        "plans": plans,
+        "member_plans": {
+            one.app: (arrange_plans(one.diff.groups), group_progress(one.diff.unprepared))
+            for one in plans.members
+            if one.diff
+        },
         "contents": {
             one.app: view_changes(
                 entries_of(viewer.state(one.app), one.version, viewer.world)[stop.environment]
@@ -68,15 +84,8 @@ async def product_page(page_request: PageRequest) -> PageContent:
             for one in stop.members
             if one.app in changes
         },
-        "ballot": product_approval_form(viewer, stop, page_request.visibility.principal),
         "annotations": _annotations(viewer, list(why.release.members), stop.environment),
     }
-    return PageContent("product_promotion", views | decision, excerpt.is_reading)
-
-
-async def _changes(page_request: PageRequest, state: AppState, prepares: list[Order]) -> Changes:
-    _, changes = await page_request.caches.archive.plan(state, lambda _: prepares)
-    return changes
 
 
 def _overview(viewer: ProductViewer, blindness: str) -> dict[str, object]:

@@ -20,11 +20,12 @@ from towpath.model.errors import InputError, TowpathError
 from towpath.model.events.api import START
 from towpath.model.events.requests import SYSTEM
 from towpath.rules.auth.access import Refusal
+from towpath.rules.products.order import apps_of
 from towpath.runtime.settings.serve import PageSettings
 from towpath.server.auth.provider import CALLBACK
 from towpath.server.errors import NotSignedIn, RenewalDue, turned_away
 from towpath.server.services import Services
-from towpath.server.web import actions, html, pages, sign_in, surveys, viewers
+from towpath.server.web import actions, html, pages, rollouts, sign_in, surveys, viewers
 from towpath.server.web.caches import PageCaches
 from towpath.server.web.context import PageContent, PageRequest, not_found
 from towpath.server.web.html import render
@@ -42,8 +43,8 @@ _PAGES = {
     "/delivery": surveys.delivery,
     "/apps/{app}": pages.app,
     "/apps/{app}/releases/{version}": pages.release,
-    "/apps/{app}/releases/{version}/{environment}": pages.of_release,
-    "/apps/{app}/rollouts/{number:int}": pages.by_number,
+    "/apps/{app}/releases/{version}/{environment}": rollouts.of_release,
+    "/apps/{app}/rollouts/{number:int}": rollouts.by_number,
 }
 _KINDS: dict[str, Literal["plan", "result"]] = {"plan": "plan", "result": "result"}
 Gather = Callable[[PageRequest], Awaitable[PageContent]]
@@ -147,12 +148,17 @@ async def _answer(caches: PageCaches, gather: Gather, request: Request, viewer: 
     journal, app = caches.journal, request.path_params.get("app")
     keys = [SYSTEM, app] if app else []
     await journal.caught_up(keys)
+    apps = [app] if app else None
     if app and journal.follower.is_product(app):
         gather, keys = product_page, []
+        apps = [app, *apps_of(journal.follower.app(app), journal.follower.configuration)]
         await journal.caught_up(keys)
     if request.headers.get(PLACE) == _digest(journal.place(keys)):
         await journal.moved_from(journal.place(keys), WAIT_SECONDS)
     place, page_request = _digest(journal.place(keys)), PageRequest(caches, request, viewer.visibility)
+    if SHOWN in request.headers:
+        await caches.views.until_due(apps)
+        page_request = replace(page_request, visibility=viewer.visibility)
     page_request.visibility.require([])
     page = await gather(page_request)
     frame = {

@@ -12,6 +12,7 @@ from towpath.model.text.image_reference import is_digest
 from towpath.rules.world import World
 from towpath.server.web.context import PageContent, PageRequest
 from towpath.views.history.whereabouts import Search
+from towpath.views.status.placements import group_placements, narrowed
 from towpath.views.status.recalls import preview_recall, view_recalls
 
 
@@ -54,9 +55,12 @@ async def where(page_request: PageRequest) -> PageContent:
             found = await find_whereabouts(journal.installation, *_readable(page_request), search, at)
     except InputError as error:
         return PageContent("where", {"mistake": str(error), "found": None})
-    shown = page_request.page_of(found.placements)
-    images = list(dict.fromkeys(one.found for one in shown.items if "@" in one.found))
-    return PageContent("where", {"mistake": "", "found": found, "shown": shown, "images": images})
+    placements = narrowed(found, page_request.only).placements
+    groups = group_placements(placements, everything=bool(page_request.only or page_request.asked("all")))
+    shown = page_request.page_of(groups)
+    images = list(dict.fromkeys(one.first.found for one in shown.items if "@" in one.first.found))
+    views = {"found": found, "shown": shown, "images": images, "total": len(placements)}
+    return PageContent("where", views | {"mistake": ""})
 
 
 async def delivery(page_request: PageRequest) -> PageContent:

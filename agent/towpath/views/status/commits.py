@@ -58,7 +58,7 @@ def view_commits(
         stops: dict[str, list[Stop]] = {}
         for one in sharing:
             for name, entry in entries_of(state, one.release.version, world).items():
-                if (stop := stop_at(entry)).state != "never":
+                if (stop := stop_at(entry, with_targets=False)).state != "never":
                     stops.setdefault(name, []).append(stop)
         for name, there in stops.items():
             stop = next((one for one in there if _words(one)[0] not in ("pending", "superseded")), there[0])

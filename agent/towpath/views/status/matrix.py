@@ -1,6 +1,6 @@
 """The fleet as a table of apps and environments, and a pipeline as a graph."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from towpath.views.status.environments import EnvironmentStatus
@@ -24,8 +24,9 @@ _CONCERNS: dict[str, Concern] = {
 }
 
 
-def by_columns(apps: Iterable[AppStatus]) -> dict[tuple[str, ...], list[AppStatus]]:
-    """Apps share a table for as long as it stays narrow."""
+def by_columns(apps: Sequence[AppStatus]) -> dict[tuple[str, ...], list[AppStatus]]:
+    """Apps share a table for as long as it stays narrow. In each, they keep their order."""
+    place = {one.app: number for number, one in enumerate(apps)}
     tables: list[tuple[list[str], list[AppStatus]]] = []
     for app in sorted(apps, key=lambda one: -len(one.environments)):
         names = [there.name for there in app.environments]
@@ -36,7 +37,7 @@ def by_columns(apps: Iterable[AppStatus]) -> dict[tuple[str, ...], list[AppStatu
                 break
         else:
             tables.append((names, [app]))
-    return {tuple(columns): sorted(members, key=lambda one: one.app) for columns, members in tables}
+    return {tuple(columns): sorted(members, key=lambda one: place[one.app]) for columns, members in tables}
 
 
 def versions_held(there: EnvironmentStatus) -> str:

@@ -12,13 +12,15 @@ from towpath.model.events.facts import Fact, Freeze
 from towpath.model.events.promotion import Target
 from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Rollout
-from towpath.rules.config.definition import define, targets_of
+from towpath.model.text.patterns import fits
+from towpath.rules.config.definition import define, targets_by_name
 from towpath.rules.config.renames import pending_transfers
 from towpath.rules.partition import PartitionState
 from towpath.rules.rollout.lag import targets_behind
 from towpath.rules.rollout.removal import left_behind
 from towpath.rules.rollout.rollback import has_other_objects
 from towpath.rules.world import World
+from towpath.views.grouping import TargetFilter
 from towpath.views.status.attention import needing_attention
 from towpath.views.status.clusters import ClusterView, CoordinatorView, view_cluster
 from towpath.views.status.environments import EnvironmentStatus, GateOverride, Spread
@@ -27,6 +29,8 @@ from towpath.views.status.targets import Health, TargetStatus, view_target
 from towpath.views.why.findings import Finding
 from towpath.views.why.progress import Stop, entries_of, stop_at, stop_of, view_rollback
 from towpath.views.why.subscriptions import findings_of_subscriptions
+
+_HEALTH = get_args(Health)
 
 
 class AppStatus(Model):
@@ -54,14 +58,27 @@ def view_status(
     coordinator: CoordinatorView | None,
     app: str | None = None,
     environments: Collection[str] = (),
+    only: TargetFilter | None = None,
 ) -> FleetStatus:
+    """`app` may be a pattern."""
     configuration, blindness = world.configuration, coordinator.trouble if coordinator else ""
-    products = view_products(states, world, app, environments)
-    names = (products[0].apps if products else [app]) if app else sorted({*configuration.pipelines, *states})
-    viewed = (view_app(states.get(one) or AppState(app=one), world, environments, blindness) for one in names)
-    apps = [one for one in viewed if one.environments or app]
+    named, pattern = (None, app) if app and "*" in app else (app, None)
+    products = view_products(states, world, named, environments)
+    names = (
+        (products[0].apps if products else [named]) if named else sorted({*configuration.pipelines, *states})
+    )
+    if pattern:
+        names = [one for one in names if fits(one, pattern)]
+        products = [one for one in products if fits(one.product, pattern)]
+    apps = []
+    for state in (states.get(one) or AppState(app=one) for one in names):
+        viewed = view_app(state, world, environments, blindness)
+        viewed = narrowed(viewed, state, world, only) if only else viewed
+        apps += [viewed] if viewed.environments or (named and not only) else []
+    if only and not named:
+        products = []
     used = {target.target.partition("/")[0] for one in apps for e in one.environments for target in e.targets}
-    clusters = [name for name in configuration.clusters if name in used or not (app or environments)]
+    clusters = [name for name in configuration.clusters if name in used or not (app or environments or only)]
     return FleetStatus(
         time=world.now,
         coordinator=coordinator,
@@ -83,8 +100,9 @@ def _overlaps(freeze: Freeze, apps: list[str] | None, environments: Collection[s
 
 def view_app(state: AppState, world: World, only: Collection[str], blindness: str) -> AppStatus:
     configuration = world.configuration
-    retired = (name for name in state.environments if left_behind(state, name, configuration))
-    names = dict.fromkeys([*configuration.environments(state.app), *retired])
+    defined = configuration.environments(state.app)
+    undefined = (name for name in state.environments if name not in defined)
+    names = [*defined, *(name for name in undefined if left_behind(state, name, configuration))]
     latest = max(state.releases, key=lambda version: state.releases[version].release.number, default=None)
     return AppStatus(
         app=state.app,
@@ -96,6 +114,28 @@ def view_app(state: AppState, world: World, only: Collection[str], blindness: st
             if name in (only or names)
         ],
         findings=[] if isinstance(world, _Past) else findings_of_subscriptions(state, world),
+    )
+
+
+def narrowed(app: AppStatus, state: AppState, world: World, only: TargetFilter) -> AppStatus:
+    """The environments that have such targets, each in the state of those. Its rollouts stay whole."""
+    environments = []
+    for there in app.environments:
+        if targets := [one for one in there.targets if only.takes(one.target)]:
+            held, worst = (
+                {one.holds for one in targets},
+                min((one.state for one in targets), key=_HEALTH.index),
+            )
+            changes = {"targets": targets, "state": worst, "partial": None, "holds": _in_order(state, held)}
+            part = there.model_copy(update=changes)
+            environments.append(part.model_copy(update={"findings": needing_attention(state, part, world)}))
+    return app.model_copy(update={"environments": environments})
+
+
+def _in_order(state: AppState, versions: Iterable[str | None]) -> list[str]:
+    releases = state.releases
+    return sorted(
+        filter(None, versions), key=lambda one: releases[one].release.number if one in releases else 0
     )
 
 
@@ -112,15 +152,13 @@ def _view_environment(
     states += ["partial"] if spread else []
     status = EnvironmentStatus(
         name=name,
-        state=min(states, key=get_args(Health).index, default="empty"),
+        state=min(states, key=_HEALTH.index, default="empty"),
         partial=spread,
         rolled_back=view_rollback(state, there.rollback) if there.rollback and held else None,
         suspensions=there.suspensions,
         current=current.version if current else None,
         since=current.since if current else None,
-        holds=sorted(
-            held, key=lambda one: state.releases[one].release.number if one in state.releases else 0
-        ),
+        holds=_in_order(state, held),
         override=_override(state, name),
         frozen=any(one.covers(state.app, name) for one in world.configuration.freezes_at(world.now)),
         configuration_pending=is_pending,
@@ -150,15 +188,16 @@ def _spread(state: AppState, name: str, targets: list[TargetStatus]) -> Spread |
 def view_targets(state: AppState, name: str, world: World, blindness: str) -> list[TargetStatus]:
     configuration = world.configuration
     defined = configuration.environments(state.app).get(name)
-    named = targets_of(configuration, state.app, defined) if defined else []
+    named = targets_by_name(configuration, state.app, name).values() if defined else ()
     behind = {one.name for one in targets_behind(state, name, configuration)} if defined else set()
     abandoned = left_behind(state, name, configuration)
     transfers = pending_transfers(state, configuration) if abandoned else []
     takers = {target: one.taker for one in transfers if one.giver == name for target in one.targets}
+    known = state.environment(name).targets
     return [
         view_target(
             target,
-            state.environment(name).targets.get(target.name),
+            known.get(target.name),
             world,
             behind=target.name in behind,
             left_behind=target.name in abandoned and target.name not in takers,

@@ -27,7 +27,7 @@ def view_releases(state: AppState, world: World) -> list[ReleaseSummary]:
     for version, release in sorted(state.releases.items(), key=lambda item: -item[1].release.number):
         standings = {}
         for name, entry in entries_of(state, version, world).items():
-            stop, current = stop_at(entry), state.environment(name).current
+            stop, current = stop_at(entry, with_targets=False), state.environment(name).current
             is_current = current is not None and current.version == version
             standings[name] = ReleaseOutcome(
                 state=stop.state, is_current=is_current, rolled_back=stop.rolled_back

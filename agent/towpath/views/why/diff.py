@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -20,11 +20,14 @@ from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.rollout.preflight import plan_digest, warnings_for
 from towpath.rules.world import World
+from towpath.views.grouping import TargetFilter, alike
 from towpath.views.why.progress import Stop, entries_of, stop_at, stop_of
 from towpath.views.why.rollouts import TargetProgress
 
 Changes = Mapping[str, list[Change]]
 """By promotion id."""
+_HOST = re.compile(r"(?<![-\w.])([-\w.]+(?::\d+)?)/")
+_NAMESPACE = re.compile(r"(\bnamespace:? )([-\w]+)")
 
 
 class TargetPlan(Model):
@@ -73,6 +76,11 @@ class Diff(Model):
     kind: Literal["release", "rollback", "remove"] = "release"
     environments: list[EnvironmentDiff]
 
+    @property
+    def targets(self) -> list[str]:
+        planned = (name for there in self.environments for group in there.groups for name in group.targets)
+        return [*planned, *(one.target for there in self.environments for one in there.unprepared)]
+
 
 def hunk_lines(unified: str) -> list[str]:
     """Without the two that name files."""
@@ -92,16 +100,28 @@ def plans_of(rollouts: Iterable[Rollout]) -> list[Order]:
 
 
 def view_diff(
-    state: AppState, version: str, world: World, changes: Changes, environments: Collection[str] = ()
+    state: AppState,
+    version: str,
+    world: World,
+    changes: Changes | None,
+    environments: Collection[str] = (),
+    only: TargetFilter | None = None,
 ) -> Diff:
-    entries = entries_of(state, version, world)
-    views = [_view(entry, changes) for name, entry in entries.items() if name in (environments or entries)]
+    """Without `changes` it has no groups yet. `only` narrows the targets, but never the digest."""
+    views = [
+        _view(entry, changes, only or TargetFilter())
+        for name, entry in entries_of(state, version, world).items()
+        if name in (environments or [name])
+    ]
     return Diff(app=state.app, version=version, environments=views)
 
 
-def view_dry_run(state: AppState, rollout: Rollout, world: World, changes: Changes) -> Diff:
+def view_dry_run(
+    state: AppState, rollout: Rollout, world: World, changes: Changes | None, only: TargetFilter | None = None
+) -> Diff:
     """Of a rollback or a removal, also one that waits for approval."""
     kind, known = rollout.dry_run_of or "remove", state.environment(rollout.environment).targets
+    only = only or TargetFilter()
     moves = [
         VersionChange(
             target=name,
@@ -109,102 +129,140 @@ def view_dry_run(state: AppState, rollout: Rollout, world: World, changes: Chang
             to=rollout.version_at(leg) if kind == "rollback" else None,
         )
         for name, leg in rollout.legs.items()
+        if only.takes(name)
     ]
     entry = Candidate.of(state, rollout, world) if rollout.kind == "remove" else None
-    view = _planned(entry, rollout, stop_of(state, rollout, world), changes)
+    view = _planned(entry, rollout, stop_of(state, rollout, world), changes, only)
     preparations = filter(None, (leg.preparation for leg in rollout.legs.values()))
     warnings = list(dict.fromkeys(warning for one in preparations for warning in one.warnings))
     view = view.model_copy(update={"moves": moves, "warnings": warnings})
     return Diff(app=state.app, version=rollout.version, kind=kind, environments=[view])
 
 
-def _view(entry: Candidate, changes: Changes) -> EnvironmentDiff:
+def _view(entry: Candidate, changes: Changes | None, only: TargetFilter) -> EnvironmentDiff:
     stop, rollout = stop_at(entry), entry.state.rollout_of(entry.version, entry.environment.name)
     if rollout is None:
         can_prepare = stop.state != "succeeded" and not shut(ADMISSION, entry)
         prepare = [f"{entry.command('promote')} --prepare-only --wait"] if can_prepare else []
         return EnvironmentDiff(environment=stop.environment, state=stop.state, next=prepare)
     warnings = warnings_for(replace(entry, rollout=rollout), rollout, only_news=True)
-    return _planned(entry, rollout, stop, changes).model_copy(update={"warnings": warnings})
+    return _planned(entry, rollout, stop, changes, only).model_copy(update={"warnings": warnings})
 
 
-def _planned(entry: Candidate | None, rollout: Rollout, stop: Stop, changes: Changes) -> EnvironmentDiff:
+def _planned(
+    entry: Candidate | None, rollout: Rollout, stop: Stop, changes: Changes | None, only: TargetFilter
+) -> EnvironmentDiff:
     times = [leg.prepare.reported for leg in rollout.legs.values() if leg.prepare and leg.preparation]
     remedies = {wait.gate: wait.remedy for wait in stop.waits if wait.needs_person and wait.remedy}
     is_waiting = entry and entry.environment.approval and rollout.phase == "preparing"
     plan = plan_digest(entry, rollout) if entry and is_waiting else None
     if entry and "approval" in remedies:
         remedies["approval"] = f"{entry.decision_command('approve')} --plan {plan}"
-    targets = stop.rollout.targets if stop.rollout else []
+    targets = [one for one in stop.rollout.targets if only.takes(one.target)] if stop.rollout else []
     return EnvironmentDiff(
         environment=stop.environment,
         state=stop.state,
         prepared=min(filter(None, times), default=None),
         started=rollout.started,
         plan=plan,
-        groups=_groups(rollout, changes),
+        groups=[] if changes is None else groups_of(prepared_in(rollout), changes, only),
         unprepared=[one for one in targets if not rollout.legs[one.target].preparation],
         next=list(dict.fromkeys(remedies.values())),
     )
 
 
-def _groups(rollout: Rollout, changes: Changes) -> list[PlanGroup]:
-    return group_plans(
-        (name, leg.preparation, changes.get(leg.prepare.id, []))
+class Prepared(NamedTuple):
+    """It stays as it is while the rollout moves on."""
+
+    target: str
+    preparation: Preparation
+    promotion: str
+
+
+def prepared_in(rollout: Rollout) -> list[Prepared]:
+    return [
+        Prepared(name, preparation, leg.prepare.id)
         for name, leg in rollout.legs.items()
-        if leg.prepare and leg.preparation
+        if leg.prepare and (preparation := leg.preparation)
+    ]
+
+
+def groups_of(prepared: Iterable[Prepared], changes: Changes, only: TargetFilter) -> list[PlanGroup]:
+    return group_plans(
+        (one.target, one.preparation, changes.get(one.promotion, []))
+        for one in prepared
+        if only.takes(one.target)
     )
+
+
+class _Plan(NamedTuple):
+    """A TargetPlan that costs nothing to make."""
+
+    target: str
+    changes: list[Change]
+    images: list[ImageUse]
+    files: list[str]
+    notes: list[str]
 
 
 def group_plans(prepared: Iterable[tuple[str, Preparation, list[Change]]]) -> list[PlanGroup]:
     """Each comes with its target's name."""
-    alike: dict[str, list[tuple[str, Preparation, TargetPlan]]] = {}
-    for target, preparation, changes in prepared:
-        plan = TargetPlan(
-            changes=changes, images=preparation.images, files=preparation.files, notes=preparation.notes
-        )
-        likeness = _likeness(plan, target.partition("/")[2], preparation)
-        alike.setdefault(likeness, []).append((target, preparation, plan))
+    plans = (_Plan(target, changes, one.images, one.files, one.notes) for target, one, changes in prepared)
     groups = []
-    for members in alike.values():
+    for same in alike(plans, lambda one: plan_likeness(one, one.target.partition("/")[2])):
         own: list[Literal["namespace", "registry"]] = []
-        if len({target.partition("/")[2] for target, *_ in members}) > 1:
+        if len({one.target.partition("/")[2] for one in same}) > 1:
             own.append("namespace")
-        if len({frozenset(_registries(preparation)) for _, preparation, _ in members}) > 1:
+        if len({frozenset(_registries(one.images)) for one in same}) > 1:
             own.append("registry")
-        targets, plan = [target for target, *_ in members], members[0][2]
-        effects = Counter(change.effect for change in plan.changes)
-        groups.append(PlanGroup(targets=targets, effects=effects, own=own, **dict(plan)))
+        first = same[0]
+        groups.append(
+            PlanGroup(
+                changes=first.changes,
+                images=first.images,
+                files=first.files,
+                notes=first.notes,
+                targets=[one.target for one in same],
+                effects=Counter(change.effect for change in first.changes),
+                own=own,
+            )
+        )
     return groups
 
 
-def _registries(preparation: Preparation) -> set[str]:
+def _registries(images: list[ImageUse]) -> set[str]:
     """Those that the target's images were imported into."""
     return {
-        own
-        for use in preparation.images
-        if (own := use.runs_as.partition("/")[0]) != use.reference.partition("/")[0]
+        own for use in images if (own := use.runs_as.partition("/")[0]) != use.reference.partition("/")[0]
     }
 
 
-def _likeness(plan: TargetPlan, namespace: str, preparation: Preparation) -> str:
-    """The plan without the target's own registry and namespace, and with all else."""
+def plan_likeness(plan: _Plan | TargetPlan, namespace: str, cluster: str = "") -> Hashable:
+    """The plan without the target's own registry and namespace, and any `cluster`, and with all else."""
+    hosts = _registries(plan.images)
 
     def general(text: str) -> str:
-        for host in _registries(preparation):
-            text = re.sub(rf"(?<![-\w.]){re.escape(host)}/", "\0/", text)
-        return re.sub(rf"(\bnamespace:? ){namespace}(?![-\w])", "\\1\0", text)
+        if any(host in text for host in hosts):
+            text = _HOST.sub(lambda found: "\0/" if found[1] in hosts else found[0], text)
+        if "namespace" in text:
+            text = _NAMESPACE.sub(lambda found: f"{found[1]}\0" if found[2] == namespace else found[0], text)
+        return without_cluster(text)
 
-    def general_change(change: Change) -> Change:
-        place = "\0" if change.namespace == namespace else change.namespace
-        return change.model_copy(update={"namespace": place, "diff": general(change.diff)})
+    def without_cluster(text: str) -> str:
+        return text.replace(cluster, "\1") if cluster else text
 
-    return TargetPlan(
-        changes=list(map(general_change, plan.changes)),
-        images=[use.model_copy(update={"runs_as": general(use.runs_as)}) for use in plan.images],
-        files=plan.files,
-        notes=list(map(general, plan.notes)),
-    ).model_dump_json()
+    changes = tuple(
+        (
+            *(one.step, one.api_version, one.kind, one.effect, one.note, without_cluster(one.name)),
+            "\0" if one.namespace == namespace else one.namespace,
+            one.diff and general(one.diff),
+        )
+        for one in plan.changes
+    )
+    images = tuple(
+        (one.name, one.reference, one.digest, one.choice, general(one.runs_as)) for one in plan.images
+    )
+    return changes, images, tuple(map(without_cluster, plan.files)), tuple(map(general, plan.notes))
 
 
 class ApprovalForm(Model):
@@ -218,10 +276,18 @@ class ApprovalForm(Model):
     """Why nobody has to."""
 
 
-def view_ballot(entry: Candidate, principal: Principal) -> ApprovalForm | None:
-    """None unless a release or a removal waits at the door of an environment that asks for approval."""
+def view_ballot(entry: Candidate, principal: Principal, shown: EnvironmentDiff) -> ApprovalForm | None:
+    """None unless a release or a removal waits at the door of an environment that asks for approval.
+
+    It approves the diff that is shown, even if that is a moment older than `entry`.
+    """
     rollout = entry.rollout
-    if entry.environment.approval is None or rollout is None or rollout.phase != "preparing":
+    if (
+        entry.environment.approval is None
+        or rollout is None
+        or rollout.phase != "preparing"
+        or not shown.plan
+    ):
         return None
     lack = ""
     try:
@@ -234,4 +300,4 @@ def view_ballot(entry: Candidate, principal: Principal) -> ApprovalForm | None:
     prepared = sum(bool(leg.preparation) for leg in rollout.legs.values())
     if not obstacle and not entry.is_removal and prepared < rollout.needed:
         obstacle = "too few targets have prepared it yet"
-    return ApprovalForm(plan=plan_digest(entry, rollout), lack=lack, obstacle=obstacle, waiver=waiver(entry))
+    return ApprovalForm(plan=shown.plan, lack=lack, obstacle=obstacle, waiver=waiver(entry))

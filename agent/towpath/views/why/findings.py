@@ -10,8 +10,9 @@ from towpath.model.state.rollout import Kind, RolledBack, Wait
 from towpath.model.text.durations import moment
 from towpath.model.text.wording import counted, listing
 from towpath.rules.gates.table import BEFORE_PROMOTE
+from towpath.views.grouping import MOST_LISTED, alike, likeness
 from towpath.views.why.progress import SETBACKS, RollbackView, Stop
-from towpath.views.why.rollouts import RolloutView
+from towpath.views.why.rollouts import RolloutView, group_progress
 
 _SUBJECTS: dict[Kind, str] = {
     "release": "{app} {version}",
@@ -21,7 +22,8 @@ _SUBJECTS: dict[Kind, str] = {
     "remove": "the removal of {app}",
     "dry-run": "a dry run of {app}",
 }
-_MOST_UNFINISHED = 10
+_MOST_REMEDIES = 10
+_MOST_DETAILS = 40
 
 
 class Finding(Model):
@@ -171,7 +173,7 @@ def _ended(subject: str, stop: Stop, rollout: RolloutView) -> Finding:
 def _after_failure(rollout: RolloutView) -> list[str]:
     """What keeps a target away comes first, since nothing gets through before that has ended."""
     app, place = rollout.app, f"--env {rollout.environment}"
-    remedies = list(dict.fromkeys(one.remedy for one in rollout.targets if one.remedy))[:_MOST_UNFINISHED]
+    remedies = list(dict.fromkeys(one.remedy for one in rollout.targets if one.remedy))[:_MOST_REMEDIES]
     narrowed = "".join(f" --cluster {name}" for name in rollout.clusters)
     match rollout.kind:
         case "release":
@@ -190,11 +192,46 @@ def _after_failure(rollout: RolloutView) -> list[str]:
 
 
 def _unfinished(rollout: RolloutView) -> list[str]:
-    lines = [
-        f"{one.target}: {one.state}" + (f": {one.message}" if one.message else "")
-        for one in rollout.targets
-        if one.state not in ("succeeded", "prepared")
+    unfinished = [one for one in rollout.targets if one.state not in ("succeeded", "prepared")]
+    return [
+        ": ".join(filter(None, (one.title("target"), one.first.state, one.remark(one.first.message))))
+        for one in group_progress(unfinished)
     ]
-    if (more := len(lines) - _MOST_UNFINISHED) > 0:
-        return [*lines[:_MOST_UNFINISHED], f"and {counted(more, 'more target')}"]
-    return lines
+
+
+def shortened(finding: Finding, hint: str) -> Finding:
+    """For one that has a line, or a command, for each of many targets."""
+    if len(finding.details) <= _MOST_DETAILS and len(finding.next) <= MOST_LISTED:
+        return finding
+    details, remedies = _fewer(finding.details, _MOST_DETAILS, hint), _fewer(finding.next, MOST_LISTED, hint)
+    return finding.model_copy(update={"details": details, "next": [one.strip() for one in remedies]})
+
+
+def fewer_warnings(warnings: list[str], hint: str) -> list[str]:
+    """One that names its namespace is another at each target."""
+    return [one.strip() for one in _fewer(warnings, _MOST_DETAILS, hint)]
+
+
+def _fewer(lines: list[str], most: int, hint: str) -> list[str]:
+    if len(lines) <= most:
+        return lines
+    entries: list[list[str]] = []
+    for text in lines:
+        if entries and text.startswith(" "):
+            entries[-1].append(text)
+        else:
+            entries.append([text])
+    # The coordinator's notes, such as what was rolled back, come last and must not be what is cut.
+    kinds = alike(entries, lambda entry: likeness(entry[0]))
+    cut = kinds[most // 2 : -(most // 2)]
+    kept: list[str] = []
+    for same in kinds[: most // 2] if cut else kinds:
+        kept += _first_of(same, hint)
+    if cut:
+        kept.append(f"and {counted(sum(map(len, cut)), 'other line')}; {hint}")
+        kept += [text for same in kinds[-(most // 2) :] for text in _first_of(same, hint)]
+    return kept
+
+
+def _first_of(same: list[list[str]], hint: str) -> list[str]:
+    return [*same[0], f"  and {len(same) - 1} more like it; {hint}"] if len(same) > 1 else same[0]

@@ -19,10 +19,12 @@ from towpath.rules.rollout.preflight import warnings_for
 from towpath.rules.rollout.rollback import can_go_back
 from towpath.rules.rollout.warnings import warnings_before_preparing
 from towpath.rules.world import World
+from towpath.views.grouping import TargetFilter
 from towpath.views.history.events import CheckView
 from towpath.views.why.findings import Finding, finding_at, usable
 from towpath.views.why.progress import SETBACKS, Stop, entries_of, stop_at
 from towpath.views.why.provenance import Admission, ReleaseView, last_admission, view_release
+from towpath.views.why.rollouts import RolloutView
 from towpath.views.why.subscriptions import SubscriptionView, view_subscriptions
 
 
@@ -85,6 +87,20 @@ def view_why(
         ],
         subscriptions=view_subscriptions(state, world) or None,
     )
+
+
+def narrowed(why: Why, only: TargetFilter) -> Why:
+    """Gates and findings are about the whole environment, and stay."""
+
+    def part(rollout: RolloutView | None) -> RolloutView | None:
+        targets = [one for one in rollout.targets if only.takes(one.target)] if rollout else []
+        return rollout and rollout.model_copy(update={"targets": targets})
+
+    environments = [
+        one.model_copy(update={"rollout": part(one.rollout), "restore": part(one.restore)})
+        for one in why.environments
+    ]
+    return why.model_copy(update={"environments": environments})
 
 
 def _reasons(candidate: Candidate, chain: Sequence[Event[Fact]]) -> Explanation:

@@ -57,10 +57,11 @@ def entries_of(state: AppState, version: str, world: World) -> dict[str, Candida
     return entries
 
 
-def stop_at(entry: Candidate) -> Stop:
+def stop_at(entry: Candidate, *, with_targets: bool = True) -> Stop:
+    """The targets are most of the work, so a list of releases does without them."""
     last = entry.state.rollout_of(entry.version, entry.environment.name)
     stop = (
-        stop_of(entry.state, last, entry.world)
+        stop_of(entry.state, last, entry.world, with_targets=with_targets)
         if last
         else Stop(version=entry.version, environment=entry.environment.name, state="upcoming")
     )
@@ -91,16 +92,19 @@ def _marked(state: AppState, stop: Stop, mark: RolledBack | None) -> Stop:
     return stop.model_copy(update=changes)
 
 
-def stop_of(state: AppState, rollout: Rollout, world: World) -> Stop:
+def stop_of(state: AppState, rollout: Rollout, world: World, *, with_targets: bool = True) -> Stop:
     """By this rollout alone, whatever earlier ones achieved."""
-    view, restore = view_rollout(state, rollout, world), restore_after(state, rollout)
+    view, restore = (
+        view_rollout(state, rollout, world, with_targets=with_targets),
+        restore_after(state, rollout),
+    )
     stop = Stop(
         version=rollout.version,
         environment=rollout.environment,
         state=view.state,
         waits=view.waits,
         rollout=view,
-        restore=view_rollout(state, restore, world) if restore else None,
+        restore=view_rollout(state, restore, world, with_targets=with_targets) if restore else None,
     )
     release = state.releases.get(rollout.version)
     visit = release.visits.get(rollout.environment) if release else None

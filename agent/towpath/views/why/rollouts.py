@@ -1,7 +1,7 @@
 """One rollout: how far each target has come, and what the whole waits for."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from itertools import groupby
 from typing import Literal
 
 from pydantic import Field
@@ -17,9 +17,15 @@ from towpath.rules.gates.table import ADMISSION, gates_before_start
 from towpath.rules.gates.window import Schedule, schedule_of
 from towpath.rules.rollout.failure import problems_of
 from towpath.rules.world import World
+from towpath.views.grouping import MOST_LISTED, Group, Traits, alike, grouped, likeness, urgency
 
 RolloutState = Literal["preparing", "prepared", "waiting", "running"] | Outcome
 _WELL = ("succeeded", "prepared", "pending", "untouched")
+_WORST_FIRST = (
+    *("failed", "unhealthy", "unknown", "dropped", "void", "waiting", "withdrawn"),
+    *("applying", "preparing", "ordered", *_WELL),
+)
+_MOST_LANES = 20
 
 
 class TargetProgress(Model):
@@ -67,7 +73,9 @@ class RolloutView(Model):
         return self.ended is None
 
 
-def view_rollout(state: AppState, rollout: Rollout, world: World) -> RolloutView:
+def view_rollout(
+    state: AppState, rollout: Rollout, world: World, *, with_targets: bool = True
+) -> RolloutView:
     waits = _standing_waits(state, rollout, world)
     schedule = schedule_of(state.app, rollout, [rollout.environment], world)
     batch_of = {name: number for number, wave in enumerate(rollout.waves, 1) for name in wave}
@@ -96,7 +104,7 @@ def view_rollout(state: AppState, rollout: Rollout, world: World) -> RolloutView
         notes=rollout.notes,
         targets=[
             _with_window(_progress(rollout, leg, batch_of.get(name), world), rollout, schedule)
-            for name, leg in rollout.legs.items()
+            for name, leg in (rollout.legs.items() if with_targets else ())
         ],
     )
 
@@ -194,6 +202,28 @@ def _standing(rollout: Rollout, leg: Leg, order: Order | None, world: World) -> 
     return order.phase, f"retrying: {message}" if order.report.retrying else message
 
 
+def group_progress(
+    targets: Sequence[TargetProgress], *, everything: bool = False, most: int = MOST_LISTED
+) -> list[Group[TargetProgress]]:
+    groups = grouped(targets, _traits, everything=everything, most=most)
+    if len(targets) > most:
+        groups.sort(key=lambda one: (one.first.wave or 0) + 1 if one.is_well else 0)
+    return groups
+
+
+def wave_of(group: Group[TargetProgress], rollout: RolloutView) -> str:
+    """In words, if its members share one of several."""
+    waves = {one.wave for one in group.members}
+    return f"wave {waves.pop()}" if rollout.waves > 1 and len(waves) == 1 and None not in waves else ""
+
+
+def _traits(one: TargetProgress) -> Traits:
+    is_well = one.state in _WELL
+    said = likeness(one.message, *one.target.split("/")) if one.message else ""
+    same = (said, one.window_opens, (one.wave, frozenset(one.effects.items())) if is_well else None)
+    return Traits(one.target, urgency(one.state, _WORST_FIRST), one.state, same, is_well)
+
+
 class Bar(Model):
     step: StepResult
     took: timedelta | None
@@ -205,6 +235,9 @@ class Bar(Model):
 class TimelineRow(Model):
     progress: TargetProgress
     bars: list[Bar]
+    count: int = 1
+    """How many targets this one stands for."""
+    is_mixed: bool = False
 
 
 class Wave(Model):
@@ -213,6 +246,7 @@ class Wave(Model):
     lanes: list[TimelineRow]
     """Those that are not well come first."""
     succeeded: int
+    targets: int
 
 
 class Timeline(Model):
@@ -220,8 +254,13 @@ class Timeline(Model):
     waves: list[Wave]
 
 
-def view_timeline(rollout: RolloutView, now: datetime) -> Timeline:
-    """The axis spans the steps, which are dated by the agents' clocks and not by the coordinator's."""
+def view_timeline(
+    rollout: RolloutView, now: datetime, listed: Sequence[TargetProgress] | None = None
+) -> Timeline:
+    """The axis spans the steps, which are dated by the agents' clocks and not by the coordinator's.
+
+    With `listed`, just those have lanes. Otherwise the targets of a large wave are grouped.
+    """
     steps = [step for target in rollout.targets for step in target.steps]
     last = rollout.ended or now
 
@@ -238,10 +277,21 @@ def view_timeline(rollout: RolloutView, now: datetime) -> Timeline:
             step=step, took=took, start=(step.started - first) / whole, end=(end_of(step) - first) / whole
         )
 
+    def lane(target: TargetProgress, count: int = 1, *, is_mixed: bool = False) -> TimelineRow:
+        return TimelineRow(progress=target, bars=list(map(bar, target.steps)), count=count, is_mixed=is_mixed)
+
     ordered = sorted(rollout.targets, key=lambda one: (one.wave is None, one.wave, one.state in _WELL))
     waves = []
-    for number, targets in groupby(ordered, lambda one: one.wave):
-        lanes = [TimelineRow(progress=one, bars=list(map(bar, one.steps))) for one in targets]
-        succeeded = sum(lane.progress.state == "succeeded" for lane in lanes)
-        waves.append(Wave(number=number, lanes=lanes, succeeded=succeeded))
+    for targets in alike(ordered, lambda one: one.wave):
+        number = targets[0].wave
+        if listed is not None:
+            lanes = [lane(one) for one in listed if one.wave == number]
+        elif len(targets) <= _MOST_LANES:
+            lanes = list(map(lane, targets))
+        else:
+            lanes = [
+                lane(one.first, len(one.members), is_mixed=one.is_mixed) for one in group_progress(targets)
+            ]
+        succeeded = sum(one.state == "succeeded" for one in targets)
+        waves.append(Wave(number=number, lanes=lanes, succeeded=succeeded, targets=len(targets)))
     return Timeline(length=length, waves=waves)
