@@ -1,7 +1,9 @@
 """A document's layout, in no format yet. Every string in it is plain text, which each format escapes."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from towpath.views.reports.documents import Verdict
 
@@ -88,3 +90,13 @@ class Layout:
 
 def lines_of(cell: Cell) -> list[Span]:
     return [span for span in (cell if isinstance(cell, list) else [cell]) if span]
+
+
+def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from pairs(value, f"{prefix}{name}.")
+        else:
+            yield Code(
+                f"{prefix}{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            )

@@ -16,9 +16,12 @@ from towpath.views.reports.documents import Check, Verdict
 from towpath.views.reports.evidence import ReleaseEvidence, RolloutEvidence, Sent, position
 
 STAGES: tuple[Stage, ...] = ("before", "target", "after")
-_SHORT = 12
-"""Of a render's hash, which the document also gives in full."""
 _UNLISTED = Terms("nothing else holds the rollout", "")
+
+
+def short_render(render: str) -> str:
+    """The document also gives it in full."""
+    return render[:12]
 
 
 def steps_of(recipe: Recipe, stage: Stage) -> list[Step]:
@@ -103,7 +106,10 @@ def _has_failed_once(run: RolloutEvidence, target: str) -> bool:
 def _check_render(run: RolloutEvidence, sent: Sent) -> Check:
     planned = preparation_of(run.last(sent.target, "prepare"))
     holds = sent.report.holds if sent.report else None
-    name, expected = "as planned", f"render {planned.render[:_SHORT]}" if planned else "the prepared render"
+    name, expected = (
+        "as planned",
+        f"render {short_render(planned.render)}" if planned else "the prepared render",
+    )
     if planned is None or holds is None:
         return _check(name, expected, "no render was reported", "unproven", sent)
     is_same = (holds.version, holds.render) == (run.rollout.version, planned.render)

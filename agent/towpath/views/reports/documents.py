@@ -16,11 +16,17 @@ from towpath.views.why.changes import Comparison
 
 Verdict = Literal["failed", "rolled-back", "unproven", "overridden", "passed"]
 """Worst first. `unproven`: the journal holds no evidence either way."""
+_VERDICTS = get_args(Verdict)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """Of none, `unproven`: having checked nothing is not a pass."""
-    return min(verdicts, key=get_args(Verdict).index, default="unproven")
+    return min(verdicts, key=severity, default="unproven")
+
+
+def severity(verdict: Verdict) -> int:
+    """The worst is 0."""
+    return _VERDICTS.index(verdict)
 
 
 class Check(Model):

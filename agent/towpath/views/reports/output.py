@@ -12,9 +12,11 @@ from towpath.views.reports.documents import InstallationPlan, InstallationReport
 from towpath.views.reports.evidence import Entry, ReleaseEvidence, position
 from towpath.views.reports.html import as_html
 from towpath.views.reports.markdown import as_markdown
-from towpath.views.reports.plan import lay_out_plan, view_plan
+from towpath.views.reports.plan import view_plan
+from towpath.views.reports.plan_layout import lay_out_plan
 from towpath.views.reports.product import ProductDocument, lay_out_product
-from towpath.views.reports.result import lay_out_result, view_result
+from towpath.views.reports.result import view_result
+from towpath.views.reports.result_layout import lay_out_result
 
 AnyDocument = InstallationPlan | InstallationReport | ProductDocument
 

@@ -16,7 +16,7 @@ from towpath.model.text.wording import listing
 from towpath.rules.evolve import evolve
 from towpath.views.history.narrator import Narrator
 from towpath.views.reports import sections
-from towpath.views.reports.blocks import Aside, Cell, Code, Fields, Layout, Paragraph, Section, Table
+from towpath.views.reports.blocks import Aside, Cell, Code, Fields, Layout, Paragraph, Section, Table, pairs
 from towpath.views.reports.common import remark_of
 from towpath.views.reports.documents import (
     InstallationPlan,
@@ -210,7 +210,7 @@ def lay_out_product(document: ProductDocument, lay_out: Callable[[MemberDocument
         ("Released", f"{moment(release.attribution.at)} by {release.attribution.by}"),
         ("Reason", release.attribution.reason),
         ("Taken from", release.taken_from),
-        ("Annotations", list(sections.pairs(release.annotations))),
+        ("Annotations", list(pairs(release.annotations))),
     ]
     members: list[list[Cell]] = [
         [place.name, one.app, one.version, one.outcome, sections.badge(one.verdict, **words)]

@@ -1,12 +1,12 @@
 """The parts of the layout that plans and reports share."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 from towpath.model.state.rollout import Attribution
 from towpath.model.text.durations import moment
+from towpath.views.grouping import Traits, grouped, likeness
+from towpath.views.reports.appendix import MOST_ROWS, Appendix
 from towpath.views.reports.blocks import (
     Aside,
     Badge,
@@ -19,6 +19,7 @@ from towpath.views.reports.blocks import (
     Section,
     Span,
     Table,
+    pairs,
 )
 from towpath.views.reports.documents import (
     Check,
@@ -29,6 +30,7 @@ from towpath.views.reports.documents import (
     Verdict,
 )
 
+_LONGEST_REMARK = 1000
 _WORDS: dict[Verdict, str] = {
     "passed": "Passed",
     "failed": "Failed",
@@ -55,16 +57,6 @@ def attributed(attribution: Attribution | None) -> list[Span]:
     return (
         [attribution.by, *([Aside(attribution.reason)] if attribution.reason else [])] if attribution else []
     )
-
-
-def pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[Span]:
-    for name, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from pairs(value, f"{prefix}{name}.")
-        else:
-            yield Code(
-                f"{prefix}{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-            )
 
 
 def _last_part(name: str) -> str:
@@ -162,7 +154,7 @@ def contents(given: Contents, labels: Mapping[str, str], objects_caption: str) -
     ]
 
 
-def approvals(document: InstallationPlan | InstallationReport) -> Section:
+def approvals(document: InstallationPlan | InstallationReport, appendix: Appendix) -> Section:
     rows: list[list[Cell]] = [
         [
             when(one.attribution.at),
@@ -170,7 +162,7 @@ def approvals(document: InstallationPlan | InstallationReport) -> Section:
             attributed(one.attribution),
             [
                 f"void: {one.voided}" if one.voided else "given",
-                Aside(f"for {', '.join(name for name, render in one.renders.items() if render)}"),
+                Aside(f"for {appendix.names([name for name, render in one.renders.items() if render])}"),
                 *(Aside(f"despite: {warning}") for warning in one.warnings),
             ],
             cited(one.entry),
@@ -181,7 +173,26 @@ def approvals(document: InstallationPlan | InstallationReport) -> Section:
     return Section("Approvals", [Table(columns, rows, if_empty="None was recorded.")])
 
 
-def remarks(title: str, found: list[Remark]) -> Section:
+def remarks(title: str, found: list[Remark], appendix: Appendix | None = None) -> Section:
+    if appendix is None or (
+        len(found) <= MOST_ROWS and all(len(one.text) <= _LONGEST_REMARK for one in found)
+    ):
+        return Section(title, [_remarks(found)])
+    whole, shown = appendix.add(f"{title}, in full", [_remarks(found)]), []
+    for group in grouped(found, _of_remark):
+        one, others = group.first, len(group.members) - 1
+        text = one.text if len(one.text) <= _LONGEST_REMARK else f"{one.text[: _LONGEST_REMARK // 2]}…"
+        text += f" (and {others} more {'of this kind' if group.is_mixed else 'like it'})" if others else ""
+        shown.append(one.model_copy(update={"text": text}))
+    note = Paragraph(f"This is a summary. All {len(found)} are in {whole}.")
+    return Section(title, [note, _remarks(sorted(shown, key=lambda one: (one.time, one.entry)))])
+
+
+def _of_remark(one: Remark) -> Traits:
+    return Traits(one.text, 0, one.kind, (one.environment, one.by, likeness(one.text)))
+
+
+def _remarks(found: list[Remark]) -> Table:
     rows: list[list[Cell]] = [
         [
             when(one.time),
@@ -193,7 +204,7 @@ def remarks(title: str, found: list[Remark]) -> Section:
         for one in found
     ]
     columns = {"Time (UTC)": 13, "Kind": 13, "What": 45, "Requested by": 20, "Entry": 9}
-    return Section(title, [Table(columns, rows, if_empty="None was recorded.")])
+    return Table(columns, rows, if_empty="None was recorded.")
 
 
 def evidence(document: InstallationPlan | InstallationReport) -> Section:
