@@ -106,6 +106,8 @@ class Notice(Payload):
     chain: str | None = None
     position: int | None = None
     """With `chain`, names the journal entry."""
+    others: int | None = None
+    """How many more of this event, about other targets or clusters, it stands for."""
 
 
 class Bookmark(Payload):

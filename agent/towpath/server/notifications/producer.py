@@ -22,7 +22,7 @@ from towpath.model.events.envelope import Event
 from towpath.model.events.requests import SYSTEM
 from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Wait
-from towpath.model.text.wording import harmless
+from towpath.model.text.wording import counted, harmless
 from towpath.rules.config.notifications import asks_for
 from towpath.rules.gates.checks import check_command
 from towpath.rules.partition import PartitionState
@@ -31,10 +31,10 @@ from towpath.server.follower import Place, SharedFollower
 from towpath.server.notifications.topic import NotificationTopic, QueuedNotice
 from towpath.views.history.events import HistoryEvent
 from towpath.views.history.narrator import Narrator
-from towpath.views.status.clusters import view_cluster, view_coordinator
+from towpath.views.status.clusters import view_coordinator
 from towpath.views.why.findings import evidence
 
-_LONGEST_LINE = 500
+LONGEST_LINE = 500
 _MOST_DETAILS = 10
 _COPIED = {"app", "version", "environment", "target", "by", "chain", "position"}
 STALE_AFTER = timedelta(days=1)
@@ -62,7 +62,7 @@ def _news_id(*cause: object) -> str:
 def _one_line(text: str) -> str:
     """A line break would let a reason pose as a further line of ours."""
     line = harmless(" ".join(text.split()))
-    return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
+    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "…"
 
 
 class NoticeWriter:
@@ -165,8 +165,14 @@ def _about_ending(fact: facts.Fact, event: HistoryEvent) -> dict[str, list[str]]
         return {}
     look = f"why {event.app} {fact.version}" if fact.kind == "release" else f"status {event.app}"
     found = evidence(fact.problems) if isinstance(fact, facts.RolloutEnded) else []
+    details = [*found, *fact.notes]
+    if len(details) > _MOST_DETAILS:
+        # The notes say what was rolled back, which matters more than a tenth problem.
+        notes = fact.notes[: _MOST_DETAILS // 2]
+        kept = found[: _MOST_DETAILS - len(notes) - 1]
+        details = [*kept, *notes, f"and {counted(len(details) - len(kept) - len(notes), 'more line')}"]
     return {
-        "details": list(map(_one_line, [*found, *fact.notes][:_MOST_DETAILS])),
+        "details": list(map(_one_line, details)),
         "next": [f"towpath {look} --env {fact.environment}"],
     }
 
@@ -264,26 +270,30 @@ class Silences:
         """A cluster that is suspended, or whose agent has yet to be installed, is not missed."""
         active = (name for name, one in world.configuration.clusters.items() if not one.spec.suspended)
         expected = {name for name in (*active, COORDINATOR) if name in world.sightings}
-        troubles = {name: notice for name in sorted(expected) if (notice := _silence(name, world))}
+        troubles = dict.fromkeys(sorted(name for name in expected if _is_silent(name, world)))
         now = time.monotonic()
         self._since = {name: self._since.get(name, now) for name in troubles}
         self.told &= expected
         for name in sorted(self.told - troubles.keys()):
             self.told.remove(name)
             yield _news(name, _return(name), world)
-        for name, notice in troubles.items():
+        for name in troubles:
             if name not in self.told and now - self._since[name] >= self._patience:
                 self.told.add(name)
-                yield _news(name, notice, world)
+                yield _news(name, _silence(name, world), world)
 
 
-def _silence(name: str, world: World) -> Notice | None:
-    if name == COORDINATOR:
-        trouble = view_coordinator(world.sightings[name], world.now).trouble
-        return Notice(event="silent", summary=trouble, next=["start one"]) if trouble else None
-    if (cluster := view_cluster(name, world)).state != "unknown":
-        return None
-    return Notice(event="silent", summary=_one_line(cluster.trouble), next=[cluster.remedy], cluster=name)
+def _is_silent(name: str, world: World) -> bool:
+    return (
+        not world.sightings[name].is_recent(world.now) if name == COORDINATOR else bool(world.silence(name))
+    )
+
+
+def _silence(name: str, world: World) -> Notice:
+    if name != COORDINATOR and (silence := world.silence(name)):
+        return Notice(event="silent", summary=_one_line(silence.cause), next=[silence.remedy], cluster=name)
+    trouble = view_coordinator(world.sightings[name], world.now).trouble
+    return Notice(event="silent", summary=trouble, next=["start one"])
 
 
 def _return(name: str) -> Notice:

@@ -13,6 +13,7 @@ from towpath.model.documents.notification import NotificationSpec
 from towpath.model.errors import TowpathError
 from towpath.runtime.metrics import MetricDefinition, Sample, exporting
 from towpath.runtime.retry import backoff
+from towpath.server.notifications.floods import as_one, is_local, sent_together
 from towpath.server.notifications.producer import STALE_AFTER
 from towpath.server.notifications.receivers import MessageRefused
 from towpath.server.notifications.topic import NotificationTopic, QueuedNotice
@@ -21,6 +22,9 @@ T = TypeVar("T")
 Deliver = Callable[[NotificationSpec, QueuedNotice], Awaitable[None]]
 
 MOST_WAITING = 1000
+"""Those about single targets and clusters do not count, so that they crowd out no failure or approval."""
+MOST_IN_ALL = 50_000
+_REMOVED_AT_ONCE = 100
 FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 120.0
 FAREWELL_SECONDS = 2.0
@@ -52,7 +56,7 @@ class NoticeQueues:
     async def _empty(self, name: str) -> None:
         notices, pauses = self._topic.notices[name], _pauses()
         while notices:
-            removal = await _seen_through(self._attempt(next(iter(notices.values()))))
+            removal = await _seen_through(self._attempt(self._next(name)))
             if removal is None:
                 await asyncio.sleep(next(pauses))
             else:
@@ -60,16 +64,32 @@ class NoticeQueues:
                 pauses = _pauses()
         self._busy.remove(name)
 
-    async def _attempt(self, queued: QueuedNotice) -> int | None:
-        """Gives the offset of the notice's removal, unless it is to be tried again."""
+    def _next(self, name: str) -> list[QueuedNotice]:
+        """A program gets each notice by itself, for as long as it can keep up."""
+        waiting, document = self._topic.notices[name].values(), self._documents().get(name)
+        is_overwhelmed = len(waiting) > MOST_WAITING
+        if is_overwhelmed or (document and document.spec.apprise):
+            return sent_together(waiting, by_event_alone=is_overwhelmed)
+        return [next(iter(waiting))]
+
+    async def _attempt(self, together: list[QueuedNotice]) -> int | None:
+        """Gives the offset of the last removal, unless they are to be tried again."""
+        queued = as_one(together)
         outcome, cause = await self._outcome(queued)
         _ATTEMPTS.labels(queued.notification, outcome).inc()
         notice, log = queued.notice, structlog.get_logger()
-        fields = notice.model_dump(include={"app", "version", "environment", "target", "cluster"})
+        fields = notice.model_dump(include={"app", "version", "environment", "target", "cluster", "others"})
         fields |= {"traceparent": queued.traceparent, "about": notice.event, "id": queued.id, "cause": cause}
         write = log.info if outcome == "delivered" else log.warning
         write(f"notification {outcome}", notification=queued.notification, **fields)
-        return None if outcome == "failed" else await self._topic.remove(queued)
+        if outcome == "failed":
+            return None
+        offsets: list[int] = []
+        for first in range(0, len(together), _REMOVED_AT_ONCE):
+            offsets += await asyncio.gather(
+                *map(self._topic.remove, together[first : first + _REMOVED_AT_ONCE])
+            )
+        return max(offsets)
 
     async def _outcome(self, queued: QueuedNotice) -> tuple[str, str | None]:
         # Looked up each time, so that a corrected document serves the notices that already wait.
@@ -77,8 +97,8 @@ class NoticeQueues:
             return "dropped", "its Notification was deleted"
         if datetime.now(UTC) - queued.time >= STALE_AFTER:
             return "dropped", "it is a day old"
-        if len(self._topic.notices[queued.notification]) > MOST_WAITING:
-            return "dropped", f"{MOST_WAITING} newer ones are waiting"
+        if crowd := self._crowding_out(queued):
+            return "dropped", f"{crowd} newer ones are waiting"
         try:
             await self._deliver(document.spec, queued)
         except MessageRefused as error:
@@ -89,6 +109,14 @@ class NoticeQueues:
             # It must not stop the other queues, and its text may quote a secret.
             return "failed", f"an unexpected {type(error).__name__}"
         return "delivered", None
+
+    def _crowding_out(self, queued: QueuedNotice) -> int:
+        waiting = self._topic.notices[queued.notification].values()
+        if len(waiting) > MOST_IN_ALL:
+            return MOST_IN_ALL
+        if len(waiting) <= MOST_WAITING or is_local(queued.notice):
+            return 0
+        return MOST_WAITING if sum(not is_local(one.notice) for one in waiting) > MOST_WAITING else 0
 
     def _samples(self) -> Iterator[Sample]:
         now = datetime.now(UTC)
