@@ -19,10 +19,12 @@ from towpath.model.documents.notification import Bookmark, Notice, SenderClaim
 from towpath.model.events.catalog import FACTS
 from towpath.model.events.discovery import FeedChecked
 from towpath.model.events.envelope import Payload
+from towpath.model.events.index import IndexPart
 from towpath.model.events.plans import PlanReported
 from towpath.model.events.promotion import Promotion
 from towpath.model.events.request_catalog import REQUEST_EVENTS
 from towpath.model.events.requests import Reply, RequestTaken, RevisionAdopted
+from towpath.model.events.roll_call import RollCallPart
 from towpath.model.events.status import Heartbeat, Status
 from towpath.model.events.storage import CheckpointPart, EntryPart, ExportSealed, ImportBegun
 from towpath.model.state.app import CurrentVersions
@@ -51,11 +53,18 @@ CHANNELS = [
         True,
     ),
     Channel(topics.promotions("{cluster}"), "Orders to one cluster's agent.", [Promotion], True),
+    Channel(
+        topics.SHARED_ORDERS,
+        "Orders to the clusters that come over HTTPS. The key begins with the cluster.",
+        [Promotion],
+        True,
+    ),
     Channel(topics.STATUS, "Agents' reports. The key is the app.", [Status], False),
     Channel(
         topics.HEARTBEATS,
-        "The key is the cluster, `CLUSTER/standby`, `_coordinator` or `_discovery/IDENTITY/HASH`.",
-        [Heartbeat, FeedChecked],
+        "The key is the cluster, `CLUSTER/standby`, `_coordinator`, `_discovery/IDENTITY/HASH` "
+        "or `_roll_call/INDEX`.",
+        [Heartbeat, FeedChecked, RollCallPart],
         False,
     ),
     Channel(
@@ -64,6 +73,7 @@ CHANNELS = [
         [*FACTS, EntryPart],
         True,
     ),
+    Channel(topics.INDEX, "Where in the journal each app's times and releases are.", [IndexPart], True),
     Channel(
         topics.CHECKPOINTS,
         "Shortcuts into the journal. The key is the partition.",

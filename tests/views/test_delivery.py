@@ -111,11 +111,11 @@ def test_the_time_before_someone_promotes_is_a_wait(scene):
 
 
 async def test_a_product_has_the_figures_of_its_members(scene, monkeypatch):
-    async def read_history(installation, apps):
+    async def replay(installation, apps, wanted, take):
         for event in scene.events(*apps):
-            yield event
+            take(event)
 
-    monkeypatch.setattr(surveys, "read_history", read_history)
+    monkeypatch.setattr(surveys, "replay", replay)
     for app in ("shop", "cart", "blog"):
         scene.pipeline(f"name: prod, targets: [us/{app}]", app=app)
         scene.do(f"release {app} 1")

@@ -61,7 +61,7 @@ def entries(scene, key):
 
 
 async def report(scene, version, kind="result"):
-    async def read(name):
+    async def read(name, _version):
         return Chains(name, entries(scene, name), "hash", entries(scene, "_system"))
 
     return await document_of(read, kind, "store", version, ["prod"])

@@ -1,7 +1,8 @@
 from tests.views.drift import report_drift
 from towpath.cli.terminal.status import app_lines, fleet_lines
+from towpath.views.history.past import Past
 from towpath.views.status.clusters import view_coordinator
-from towpath.views.status.overview import as_of, view_status
+from towpath.views.status.overview import view_status
 
 DEV = "name: dev, targets: [lab/dev]"
 PROD = "name: prod, targets: [us/shop, eu/shop]"
@@ -147,5 +148,8 @@ def test_a_past_moment_shows_what_was_there_then(scene):
     then = scene.fleet.now
     scene.do("wait 1m", "release shop 2")
     scene.pipeline(DEV, PROD)
-    (shop,) = view_status(*as_of(scene.events(), then), None).apps
+    past = Past(then)
+    for event in scene.events():
+        past.take(event)
+    (shop,) = view_status(*past.view(), None).apps
     assert [(one.name, one.state, one.current) for one in shop.environments] == [("dev", "healthy", "1")]

@@ -12,6 +12,7 @@ from towpath.client.follower import Follower as Follower
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.client.journal import PlacedEntry, next_in_chain
 from towpath.client.presence import PRESENCE, BusPresence
+from towpath.client.roll_calls import HEARTBEATS, likely_start, since_roll_call
 from towpath.client.served_follower import follow_server
 from towpath.model.events.envelope import Event
 from towpath.model.events.facts import Fact
@@ -34,6 +35,7 @@ class BusFollower(Follower):
         self.partition_states = partition_states
         self.presence = BusPresence(installation, refusals)
         self._presence_read: Offsets = {}
+        self._heartbeats_from = reader.positions.get(HEARTBEATS, 0)
 
     def partition_state(self, key: str) -> PartitionState:
         return self.partition_states[self._installation.partition_of(key)]
@@ -48,6 +50,8 @@ class BusFollower(Follower):
                 presence.append(record)
             else:
                 self._take_entry(record)
+        presence = await since_roll_call(self._installation, self._heartbeats_from, presence)
+        self._heartbeats_from = 0
         self._take_presence(presence, are_live=False)
 
     async def poll(self, timeout: float) -> list[Event[Fact]]:
@@ -111,9 +115,10 @@ async def follow_bus(
         Partition(topics.JOURNAL, number): partition_state.offset
         for number, partition_state in partition_states.items()
     }
-    async with journal_reader(
-        installation, starts | dict.fromkeys(PRESENCE if with_presence else (), 0)
-    ) as reader:
+    if with_presence:
+        configuration = partition_states[installation.partition_of(SYSTEM)].configuration
+        starts |= dict.fromkeys(PRESENCE, 0) | {HEARTBEATS: await likely_start(installation, configuration)}
+    async with journal_reader(installation, starts) as reader:
         follower = BusFollower(installation, partition_states, keys, reader, refusals)
         await follower.catch_up()
         yield follower

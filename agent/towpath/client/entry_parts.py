@@ -74,6 +74,11 @@ class _JoiningReader(Reader):
         self._note_positions()
         return records
 
+    def seek(self, partition: Partition, offset: int) -> None:
+        self._unfinished = {name: one for name, one in self._unfinished.items() if name[0] != partition}
+        self._reader.seek(partition, offset)
+        self._note_positions()
+
     async def ends(self) -> Offsets:
         return await self._reader.ends()
 

@@ -113,17 +113,26 @@ async def _whole_chains(installation: BusInstallation, keys: Collection[str]) ->
 async def journal_records(
     installation: BusInstallation, starts: Offsets, keys: Collection[str]
 ) -> AsyncGenerator[tuple[Record, BusInstallation]]:
-    """Each with whom to believe about it: a former key counts as far as a checkpoint vouches for it."""
-    vouched: dict[int, dict[str, int]] = {}
+    """Each with whom to believe about it."""
+    belief = Belief(installation)
     async with journal_reader(installation, starts) as reader:
         async for record in reader.drain():
-            if keys and record.key not in keys:
-                continue
-            number, signer = record.partition.number, record.headers.get(KEY_HEADER, "")
-            if signer in installation.coordinator_keys:
-                yield record, installation
-                continue
-            if number not in vouched:
-                vouched[number] = (await latest_states(installation, [number]))[number].signers
-            is_vouched = record.offset < vouched[number].get(signer, 0)
-            yield record, replace(installation, coordinator_keys=[signer]) if is_vouched else installation
+            if not keys or record.key in keys:
+                yield record, await belief.about(record)
+
+
+class Belief:
+    """Whom to believe about a record: a former key counts as far as a checkpoint vouches for it."""
+
+    def __init__(self, installation: BusInstallation) -> None:
+        self._installation = installation
+        self._vouched: dict[int, dict[str, int]] = {}
+
+    async def about(self, record: Record) -> BusInstallation:
+        installation, number = self._installation, record.partition.number
+        if (signer := record.headers.get(KEY_HEADER, "")) in installation.coordinator_keys:
+            return installation
+        if number not in self._vouched:
+            self._vouched[number] = (await latest_states(installation, [number]))[number].signers
+        is_vouched = record.offset < self._vouched[number].get(signer, 0)
+        return replace(installation, coordinator_keys=[signer]) if is_vouched else installation

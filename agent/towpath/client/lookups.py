@@ -3,25 +3,27 @@
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from towpath.client.bus_follower import Follower, follow
 from towpath.client.installation import Installation
-from towpath.client.journal import find_entry, read_history
+from towpath.client.journal import find_entry
 from towpath.client.presence import COORDINATOR
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
-from towpath.model.events.envelope import Event
 from towpath.model.events.facts import ChangesListed, Fact
 from towpath.model.events.status import Change
 from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Order
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.products.order import apps_of
-from towpath.views.history.archive import with_archived
 from towpath.views.status.clusters import CoordinatorView, view_coordinator
 from towpath.views.why.product_diff import ProductDiff, member_plans_cited, view_product_diff
 from towpath.views.why.products import ProductViewer
 from towpath.views.why.progress import entries_of
+
+if TYPE_CHECKING:
+    from towpath.client.index.questions import ReleaseRecord
 
 
 @asynccontextmanager
@@ -83,19 +85,22 @@ def coordinator_of(follower: Follower) -> CoordinatorView:
     return view_coordinator(follower.presence.sightings.get(COORDINATOR), datetime.now(UTC))
 
 
-async def chain_of(installation: Installation, app: str) -> list[Event[Fact]]:
-    return [event async for event in read_history(installation, [app])]
+async def release_record(installation: Installation, state: AppState, version: str) -> "ReleaseRecord":
+    # Most commands never get here, and start sooner without the index.
+    from towpath.client.index.questions import record_of
+
+    if version not in state.releases and state.product and not state.last_release:
+        raise InputError(f"{state.app} is a product, and that is for one of its apps")
+    if version not in state.releases and version not in state.archived:
+        raise InputError(f"{state.app} has no release {version}{suggestion(version, state.releases)}")
+    return await record_of(installation, state.app, version)
 
 
 async def state_with(installation: Installation, state: AppState, version: str) -> AppState:
     """A state that has this release, even if it was archived."""
     if version in state.releases:
         return state
-    if state.product and not state.last_release:
-        raise InputError(f"{state.app} is a product, and that is for one of its apps")
-    if version not in state.archived:
-        raise InputError(f"{state.app} has no release {version}{suggestion(version, state.releases)}")
-    return with_archived(state, [version], await chain_of(installation, state.app))
+    return (await release_record(installation, state, version)).added_to(state)
 
 
 async def candidate_of(

@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -31,8 +31,8 @@ from towpath.model.events.requests import Answer, Reply, Request
 from towpath.runtime.files import read_secret
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.retry import retry
+from towpath.runtime.settings.client import ServerSettings
 from towpath.runtime.settings.logins import ca_file_of, changing_logins, read_logins
-from towpath.runtime.settings.serve import ServerSettings
 from towpath.runtime.tls import trusting
 
 _ACTIONS_URL, _ACTIONS_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
@@ -171,11 +171,16 @@ class Server:
 
     async def journal(self, keys: Collection[str], near: int | None = None) -> AsyncGenerator[Event[Fact]]:
         query: Query = [*(("app", key) for key in keys), *([] if near is None else [("near", near)])]
+        async with aclosing(self.journal_lines(query)) as lines:
+            async for fields in lines:
+                yield entry_of(fields)
+
+    async def journal_lines(self, query: Query) -> AsyncGenerator[dict[str, Any]]:
         response = await retry(lambda: self._open(api.JOURNAL, query), seconds=_PATIENCE_SECONDS)
         try:
             async for line in _lines(response):
-                if "specversion" in (fields := json.loads(line)):
-                    yield entry_of(fields)
+                if "specversion" in (fields := json.loads(line)) or "chain" in fields:
+                    yield fields
                 elif (end := self._parse(api.JournalEnd, line)).complete:
                     return
                 else:
@@ -287,11 +292,13 @@ class Server:
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     """aiohttp's own refuses lines as long as an entry can be."""
-    rest = b""
+    begun: list[bytes] = []
     async for chunk in response.content.iter_any():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
 
 
 @asynccontextmanager

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 
+from towpath.client.index.replay import replay
 from towpath.client.installation import Installation
-from towpath.client.journal import read_history
 from towpath.model.errors import InputError
-from towpath.model.events.envelope import Event
-from towpath.model.events.facts import Fact
 from towpath.model.state.app import AppState
 from towpath.rules.products.order import apps_of
 from towpath.rules.world import World
+from towpath.views.history.segments import Wanted
+from towpath.views.history.snapshots import Replayed
 from towpath.views.history.whereabouts import Search, Tracker, Whereabouts
 from towpath.views.reports.delivery import DEFAULT_PERIOD, DeliveryMeter, DeliveryReport
 
 _FIRST_YEAR = 1970
 _LONGEST_PERIOD_DAYS = 36_500
-_MOST_NAMED = 100
 
 
 async def find_whereabouts(
@@ -29,9 +28,8 @@ async def find_whereabouts(
     if at and at > datetime.now(UTC):
         raise InputError("at: that is in the future; a date means the end of that day")
     tracker = Tracker(search, at)
-    await _replay(
-        installation, {app for app, state in states.items() if at or search.may_be_in(state)}, tracker.take
-    )
+    apps = {app for app, state in states.items() if at or search.may_be_in(state)}
+    await _replay(installation, apps, Wanted.at(at, search.commit), tracker.take)
     return tracker.view(world)
 
 
@@ -53,13 +51,12 @@ async def measure_delivery(
         raise InputError("since: should be before the end of the period, and within 100 years of it")
     meter = DeliveryMeter()
     named = [app, *apps_of(states.get(app) or AppState(app=app), world.configuration)] if app else states
-    await _replay(installation, states.keys() & named, meter.take)
+    await _replay(installation, states.keys() & named, Wanted(take="onwards", since=since), meter.take)
     return meter.report(app, since, until, environments)
 
 
-async def _replay(installation: Installation, apps: set[str], take: Callable[[Event[Fact]], None]) -> None:
+async def _replay(
+    installation: Installation, apps: set[str], wanted: Wanted, take: Callable[[Replayed], None]
+) -> None:
     if apps:
-        # A server is told the names in the address, which holds only so many.
-        async for event in read_history(installation, apps if len(apps) <= _MOST_NAMED else ()):
-            if event.subject in apps:
-                take(event)
+        await replay(installation, apps, wanted, take)

@@ -16,6 +16,7 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Refusals, Signer
 from towpath.client.installation import find_installation
 from towpath.client.presence import COORDINATOR
+from towpath.coordinator.indexer import Indexer
 from towpath.coordinator.intake import CoordinatorContext
 from towpath.coordinator.journal_import import wait_for_import
 from towpath.coordinator.metrics import installation_samples
@@ -114,6 +115,7 @@ async def _serve(context: CoordinatorContext, shared_state: SharedState, is_memb
         asyncio.TaskGroup() as tasks,
         aclosing(context.installation.bus.assignments(topics.REQUESTS)) as assignments,
     ):
+        indexing = tasks.create_task(Indexer(context, owned).run())
         try:
             async for assigned in assignments:
                 is_member.set()
@@ -124,7 +126,7 @@ async def _serve(context: CoordinatorContext, shared_state: SharedState, is_memb
         except TemporaryError as error:
             lost = error
         is_member.clear()
-        for task in owned.values():
+        for task in (indexing, *owned.values()):
             task.cancel()
     raise lost or TemporaryError("the bus ended the group")
 

@@ -7,15 +7,14 @@ from types import SimpleNamespace
 from fastapi import Request
 
 from towpath.client.follower import Follower
-from towpath.client.journal import PlacedEntry
 from towpath.client.presence import COORDINATOR, Presence
 from towpath.model.events.facts import ChangesListed
 from towpath.model.events.status import Heartbeat
 from towpath.rules.auth.access import administrator
 from towpath.rules.auth.visibility import Visibility
 from towpath.rules.world import Sighting
-from towpath.server.web.caches import HistoryCache
 from towpath.server.web.context import PageRequest
+from towpath.server.web.history import HistoryExcerpt
 from towpath.server.web.html import render
 from towpath.server.web.shared_views import SharedViews, StatusCache
 
@@ -35,7 +34,7 @@ class PageRenderer(Follower):
             plans=self,
             views=SharedViews(self),
             statuses=StatusCache(self),
-            history=HistoryCache(self),
+            history=self,
         )
 
     async def show(self, page, query="", **named):
@@ -57,11 +56,9 @@ class PageRenderer(Follower):
     def world(self):
         return self._scene.fleet.world()
 
-    def place(self):
-        return {0: len(self._scene.fleet.journal)}
-
-    async def entries_after(self, start, keys):
-        return [PlacedEntry(0, 0, event) for event in self._scene.events()[start[0] :]], self.place()
+    async def excerpt(self, visibility, selection, most, skip=0):
+        found = [one for one in reversed(self._scene.history()) if selection.takes(one)][skip:]
+        return HistoryExcerpt(found[:most], len(found) > most, is_reading=False, is_cut=False)
 
     async def state(self, app, version):
         return self._scene.state(version)

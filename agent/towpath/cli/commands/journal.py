@@ -304,7 +304,7 @@ def write(
 
     kind: Literal["plan", "result"] = "plan" if context.info_name == "plan" else "result"
 
-    async def read_export(name: str) -> "Chains":
+    async def read_export(name: str, _: str | None) -> "Chains":
         assert export is not None
         return chains_in_export(export, _offline_trust(config, coordinator_keys, exporter_keys), name)
 

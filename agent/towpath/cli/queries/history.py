@@ -7,19 +7,16 @@ from typing import NoReturn
 
 from towpath.cli.queries import looking_at
 from towpath.cli.terminal.output import tell
-from towpath.client.installation import Installation
-from towpath.client.journal import read_history
+from towpath.client.index.questions import find_events
 from towpath.client.lookups import (
     coordinator_of,
 )
 from towpath.client.surveys import find_whereabouts, measure_delivery
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
-from towpath.model.events.envelope import Event
-from towpath.model.events.facts import Fact
-from towpath.model.events.requests import SYSTEM
 from towpath.views.history.events import HistoryEvent, Selection
 from towpath.views.history.narrator import Narrator
+from towpath.views.history.segments import Wanted
 from towpath.views.history.whereabouts import Search, Whereabouts
 from towpath.views.reports.delivery import DeliveryReport
 
@@ -39,7 +36,7 @@ async def read_history_events(config: Path | None, selection: Selection) -> list
         for version in (one for one in selection.versions if one not in known):
             owner = f"{selection.app} has" if selection.app else "there is"
             raise InputError(f"--release: {owner} no release {version}{suggestion(version, known[:20])}")
-        return await _Telling(selection, Narrator({})).so_far(installation)
+        return await find_events(installation, selection, Narrator({}), Wanted.by_selection(selection))
 
 
 async def follow_history_events(
@@ -49,28 +46,17 @@ async def follow_history_events(
         narrator = (
             Narrator({}) if selection.since else Narrator(follower.apps, follower.configuration.documents)
         )
-        telling = _Telling(selection, narrator)
         if selection.since:
-            report(await telling.so_far(installation))
+            # Up to each chain's end, where the news go on.
+            wanted = Wanted(take="onwards", since=selection.since)
+            report(await find_events(installation, selection, narrator, wanted))
         tell(f"watching {selection.app or 'every app'}; Ctrl-C ends it")
         trouble = ""
         while True:
-            report([one for event in await follower.poll(1) for one in telling.of(event)])
+            told = (one for event in await follower.poll(1) for one in narrator.tell(event))
+            report(list(filter(selection.takes, told)))
             if trouble != (trouble := coordinator_of(follower).trouble):
                 tell(f"warning: {trouble}" if trouble else "a coordinator is back")
-
-
-class _Telling:
-    def __init__(self, selection: Selection, narrator: Narrator) -> None:
-        self._selection, self._narrator = selection, narrator
-
-    def of(self, event: Event[Fact]) -> list[HistoryEvent]:
-        return list(filter(self._selection.takes, self._narrator.tell(event)))
-
-    async def so_far(self, installation: Installation) -> list[HistoryEvent]:
-        keys = [SYSTEM, self._selection.app] if self._selection.app else []
-        found = [one async for event in read_history(installation, keys) for one in self.of(event)]
-        return sorted(found, key=lambda one: one.time)
 
 
 async def read_whereabouts(config: Path | None, text: str, at: datetime | None) -> Whereabouts:

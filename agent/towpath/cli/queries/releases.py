@@ -6,24 +6,23 @@ from typing import Any
 from towpath.cli.queries import looking_at
 from towpath.cli.terminal.output import tell
 from towpath.client.bus_follower import Follower, follow
-from towpath.client.installation import Installation, connect
+from towpath.client.installation import connect
+from towpath.client.journal import read_history
 from towpath.client.lookups import (
     candidate_of,
-    chain_of,
     changes_cited,
     coordinator_of,
     product_diff,
     product_viewer,
+    release_record,
     state_with,
 )
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError, PermanentError
-from towpath.model.state.app import AppState
 from towpath.model.state.product import ProductRelease
 from towpath.model.text.wording import listing
 from towpath.runtime.settings.loader import load_settings
 from towpath.views.grouping import TargetFilter
-from towpath.views.history.archive import with_archived
 from towpath.views.history.document_diff import as_written
 from towpath.views.status.releases import ReleaseSummary, release_under_way, releases_under_way, view_releases
 from towpath.views.why.changes import ReleaseChanges, view_changes
@@ -49,12 +48,13 @@ async def read_why(
         if not version and len(several := releases_under_way(state, environments)) > 1:
             *older, version = several
             tell(f"this is the newest; also under way: {listing(older)}")
-        state, version = await _with_release(installation, follower, app, version, environments)
-        world = follower.world()
-        needs_chain = has_used_approvals(state, version, world, environments)
-        return view_why(
-            state, version, world, await chain_of(installation, app) if needs_chain else [], environments
-        )
+        version = _release_meant(follower, app, version, environments)
+        if version in state.releases and not has_used_approvals(state, version, world, environments):
+            return view_why(state, version, world, [], environments)
+        record = await release_record(installation, state, version)
+        state, world = record.added_to(state), follower.world()
+        entries = record.entries if has_used_approvals(state, version, world, environments) else []
+        return view_why(state, version, world, entries, environments)
 
 
 async def read_diff(
@@ -68,7 +68,8 @@ async def read_diff(
         if follower.is_product(app):
             _warn_if_stale(follower)
             return await product_diff(installation, follower, app, version, environments)
-        state, version = await _with_release(installation, follower, app, version, environments)
+        version = _release_meant(follower, app, version, environments)
+        state = await state_with(installation, follower.app(app), version)
         world = follower.world()
         changes = await changes_cited(installation, app, plans_cited(state, version, world, environments))
         return view_diff(state, version, world, changes, environments, only)
@@ -93,15 +94,12 @@ async def read_removal(
         return diffs[0].model_copy(update={"environments": [one.environments[0] for one in diffs]})
 
 
-async def _with_release(
-    installation: Installation, follower: Follower, app: str, version: str | None, environments: list[str]
-) -> tuple[AppState, str]:
+def _release_meant(follower: Follower, app: str, version: str | None, environments: list[str]) -> str:
     known = follower.configuration.environments(app)
     for name in (one for one in environments if one not in known):
         raise InputError(f"--env: {app} has no environment {name}{suggestion(name, known)}")
     _warn_if_stale(follower)
-    version = version or release_under_way(follower.app(app), environments)
-    return await state_with(installation, follower.app(app), version), version
+    return version or release_under_way(follower.app(app), environments)
 
 
 def _warn_if_stale(follower: Follower) -> None:
@@ -115,7 +113,11 @@ async def read_releases(config: Path | None, app: str) -> list[ReleaseSummary] |
             return list(reversed(product_viewer(follower, app).product.releases.values()))
         state = follower.app(app)
         if state.archived:
-            state = with_archived(state, state.archived, await chain_of(installation, app))
+            from towpath.views.history.archive import with_archived
+
+            state = with_archived(
+                state, state.archived, [one async for one in read_history(installation, [app])]
+            )
         return view_releases(state, follower.world())
 
 
@@ -129,8 +131,9 @@ async def read_documents(config: Path | None, kind: str, name: str | None) -> li
 
 async def read_trace(config: Path | None, stamp: Stamp) -> Trace:
     async with looking_at(config, stamp.app) as (installation, follower):
-        state = await state_with(installation, follower.app(stamp.app), stamp.version)
-        return view_trace(state, await chain_of(installation, stamp.app), stamp)
+        state = follower.app(stamp.app)
+        record = await release_record(installation, state, stamp.version)
+        return view_trace(record.added_to(state), record.entries, stamp)
 
 
 async def read_changes(config: Path | None, app: str, version: str, environment: str) -> ReleaseChanges:

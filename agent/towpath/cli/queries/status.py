@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from towpath.cli.queries import looking_at
-from towpath.client.journal import read_history
 from towpath.client.lookups import (
     coordinator_of,
     state_with,
@@ -14,7 +13,7 @@ from towpath.model.events.requests import ImageRecallRequest, RecallRequest
 from towpath.model.state.recall import Recall
 from towpath.model.state.rollout import Attribution
 from towpath.views.grouping import TargetFilter
-from towpath.views.status.overview import FleetStatus, as_of, view_status
+from towpath.views.status.overview import FleetStatus, view_status
 from towpath.views.status.recalls import Recalls, RecallView, preview_recall, view_recalls
 
 
@@ -33,7 +32,9 @@ async def read_status(
             return view_status(
                 follower.apps, follower.world(), coordinator_of(follower), app, environments, only
             )
-        states, world = as_of([event async for event in read_history(installation)], at)
+        from towpath.client.index.questions import read_past
+
+        states, world = await read_past(installation, follower.apps, named, at)
         return view_status(states, world, None, app, environments, only)
 
 

@@ -11,7 +11,7 @@ from towpath.views.reports.product import MemberDocument, product_release_in, vi
 
 
 async def document_of(
-    read: Callable[[str], Awaitable[Chains]],
+    read: Callable[[str, str | None], Awaitable[Chains]],
     kind: Literal["plan", "result"],
     name: str,
     version: str,
@@ -31,9 +31,10 @@ async def document_of(
             chains.last_hash,
             chains.system,
             revision,
+            chains.start,
         )
 
-    if not (chains := await read(name)).entries:
+    if not (chains := await read(name, version if until is None else None)).entries:
         raise InputError(f"the journal has no release of {name}")
     if release := product_release_in(chains.entries, version):
         if until is not None or revision is not None:
@@ -42,7 +43,7 @@ async def document_of(
             )
         members = []
         for app, own in release.members.items():
-            if not (of_member := await read(app)).entries:
+            if not (of_member := await read(app, own)).entries:
                 raise InputError(f"the journal has no release of {app}, which is part of {name} {version}")
             members.append(await of_app(of_member, own))
         return view_product_document(kind, release, environments, chains.entries, chains.last_hash, members)

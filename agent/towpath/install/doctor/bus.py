@@ -10,6 +10,7 @@ from towpath.bus.interface import Bus, Copies, Partition, Topic, UnknownKey, mis
 from towpath.bus.signatures import Unacceptable, open_event
 from towpath.client.installation import find_installation
 from towpath.install.doctor.findings import CheckResult, failed, ok, party_of, skipped, warning
+from towpath.install.doctor.index import check_index
 from towpath.install.doctor.installation import check_installation
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.model.events.promotion import Promotion
@@ -101,6 +102,8 @@ async def _as_other(settings: Settings, bus: Bus) -> AsyncIterator[CheckResult]:
         settings, bus, topics.required_topics(installation.partitions, clusters)
     ):
         yield finding
+    if settings.coordinator_keys:
+        yield await check_index(settings.bus, installation)
 
 
 async def _check_topics(settings: Settings, bus: Bus, wanted: list[Topic]) -> AsyncIterator[CheckResult]:
@@ -134,7 +137,9 @@ async def _check_topics(settings: Settings, bus: Bus, wanted: list[Topic]) -> As
             yield warning("topics", f"{settings.bus.prefix}{name}: {risk}", "have it set to 2")
     heartbeats = found[topics.HEARTBEATS].config if topics.HEARTBEATS in found else {}
     if int(heartbeats.get("segment.ms", 0)) > topics.LONGEST_SEGMENT:
-        risk = "segment.ms is over a day, so old heartbeats pile up and slow commands while no coordinator runs"
+        risk = (
+            "segment.ms is over a day, so old heartbeats pile up and slow commands while no coordinator runs"
+        )
         remedy = "have it set to 600000, or as low as this Kafka allows"
         yield warning("topics", f"{settings.bus.prefix}{topics.HEARTBEATS}: {risk}", remedy)
 

@@ -69,13 +69,13 @@ class Visibility:
     def configuration(self) -> Configuration:
         if self.is_total:
             return self._whole
-        shown = filter(None, map(self._document, self._whole.documents.values()))
+        shown = filter(None, map(self.document, self._whole.documents.values()))
         return Configuration.model_construct(
             revision=self._whole.revision,
             epoch=self._whole.epoch,
             documents={document.title: document for document in shown},
             sets={title: name for title, name in self._whole.sets.items() if self._shows_title(title)},
-            freezes=list(filter(self._shows_freeze, self._whole.freezes)),
+            freezes=list(filter(self.shows_freeze, self._whole.freezes)),
             recalls=self._whole.recalls,
             is_partial=True,
         )
@@ -92,7 +92,7 @@ class Visibility:
         if event.subject != SYSTEM:
             return event if self.shows_app(event.subject or "") else None
         match fact := event.data:
-            case FreezeSet() | FreezeLifted() if self._shows_freeze(fact.freeze):
+            case FreezeSet() | FreezeLifted() if self.shows_freeze(fact.freeze):
                 return event
             case HoldsChanged():
                 return self._own_holds(event, fact)
@@ -101,7 +101,7 @@ class Visibility:
             case RequestAnswered() if fact.by == self.principal.name:
                 return event
             case ConfigurationChanged():
-                documents = list(filter(None, map(self._document, fact.documents)))
+                documents = list(filter(None, map(self.document, fact.documents)))
                 deleted = list(filter(self._shows_title, fact.deleted))
                 if documents or deleted:
                     part = fact.model_copy(update={"documents": documents, "deleted": deleted})
@@ -119,7 +119,7 @@ class Visibility:
         )
         return event.model_copy(update={"data": part}) if affected else None
 
-    def _shows_freeze(self, freeze: Freeze) -> bool:
+    def shows_freeze(self, freeze: Freeze) -> bool:
         return freeze.app is None or self.shows_app(freeze.app)
 
     def _shows_title(self, title: str) -> bool:
@@ -130,7 +130,7 @@ class Visibility:
             else kind == "HealthRule" or title in self._titles
         )
 
-    def _document(self, document: AnyDocument) -> AnyDocument | None:
+    def document(self, document: AnyDocument) -> AnyDocument | None:
         if not self._shows_title(document.title):
             return None
         if not isinstance(document, Identity):

@@ -87,7 +87,6 @@ def _heirs(state: AppState, release: ReleaseState, name: str) -> Iterator[Choice
 def archive(state: AppState, fact: facts.ReleaseArchived) -> None:
     version = fact.state.release.version
     gone = state.releases.pop(version)
-    state.reported_digests.pop(version, None)
     state.archived[version] = Archived(
         number=gone.release.number, request=gone.request, line=gone.line, near=fact.near
     )
@@ -96,7 +95,8 @@ def archive(state: AppState, fact: facts.ReleaseArchived) -> None:
 
 def unarchive(state: AppState, fact: facts.ReleaseUnarchived) -> None:
     version = fact.state.release.version
-    del state.archived[version]
+    # A replay from one of the index's snapshots knows of no earlier archiving.
+    state.archived.pop(version, None)
     state.releases[version] = fact.state.model_copy(deep=True)
 
 

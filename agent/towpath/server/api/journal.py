@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, NonNegativeInt
 
 from towpath.client.bus_follower import BusFollower
 from towpath.client.follower import Follower
+from towpath.client.index.replay import replayed
 from towpath.client.journal import chain_from, read_history
 from towpath.client.presence import COORDINATOR
 from towpath.client.updates import Snapshot, Update
@@ -21,6 +22,7 @@ from towpath.model.events import api
 from towpath.model.events.discovery import FeedChecked
 from towpath.model.events.envelope import Event
 from towpath.model.events.facts import Fact
+from towpath.model.events.index import INDEX_FORMAT
 from towpath.model.events.requests import SYSTEM
 from towpath.rules.auth.access import Refusal
 from towpath.rules.auth.visibility import Visibility
@@ -28,6 +30,8 @@ from towpath.server.api.responses import JSON_LINES, Stream, json_response, trou
 from towpath.server.auth.sign_in import Caller
 from towpath.server.follower import SharedFollower
 from towpath.server.services import Shared, SignedIn
+from towpath.views.history.segments import Wanted
+from towpath.views.history.snapshots import Replayed, shown_to
 from towpath.views.why.subscriptions import reports_on
 
 router = APIRouter()
@@ -79,6 +83,10 @@ async def read_journal(
     near: Annotated[
         int | None, Query(ge=0, lt=2**62, description="Start at this offset, which the state cites.")
     ] = None,
+    wanted: Annotated[
+        str | None,
+        Query(description="For Towpath's own commands: only parts of the chains, each after a snapshot."),
+    ] = None,
 ) -> Response:
     """Streams every entry so far, in order within each app. The last line says whether it is `complete`."""
     name, installation = caller.principal.name, services.journal.installation
@@ -86,11 +94,26 @@ async def read_journal(
     caller.visibility.require([key for key in keys if key != SYSTEM])
     if near is not None and len(keys) != 1:
         raise InputError("near: needs exactly one app")
-    events = read_history(installation, keys) if near is None else chain_from(installation, keys[0], near)
+    events: AsyncGenerator[Replayed]
+    if near is not None:
+        events = chain_from(installation, keys[0], near)
+    elif wanted and (parts := _parts_named(wanted)):
+        events = replayed(installation, keys, parts)
+    else:
+        events = read_history(installation, keys)
     return Stream(_lines(events, caller), JSON_LINES, services.journals_at_once.taken_by(name))
 
 
-async def _lines(events: AsyncGenerator[Event[Fact]], caller: Caller) -> AsyncGenerator[str]:
+def _parts_named(text: str) -> Wanted | None:
+    """None if they are of another format of the index. Whole chains serve any caller."""
+    try:
+        wanted = Wanted.model_validate_json(text)
+    except ValueError:
+        return None
+    return wanted if wanted.format == INDEX_FORMAT else None
+
+
+async def _lines(events: AsyncGenerator[Replayed], caller: Caller) -> AsyncGenerator[str]:
     end = api.JournalEnd(complete=True)
     try:
         granted = caller.visibility.patterns
@@ -98,7 +121,7 @@ async def _lines(events: AsyncGenerator[Event[Fact]], caller: Caller) -> AsyncGe
             async for event in events:
                 if (visibility := caller.visibility).patterns != granted:
                     raise Refusal(f"the role read of {visibility.principal.name} has changed meanwhile")
-                shown = visibility.entry(event)
+                shown = shown_to(visibility, event)
                 yield shown.model_dump_json(exclude_none=True) + "\n" if shown else ""
     except (TowpathError, Refusal) as error:
         end = api.JournalEnd(complete=False, message=str(error))

@@ -99,9 +99,9 @@ async def _write(page_request: PageRequest) -> str:
     if not (environments := page_request.request.query_params.getlist("env")):
         raise InputError("env: name at least one environment")
 
-    async def read(name: str) -> Chains:
+    async def read(name: str, version: str | None) -> Chains:
         page_request.visibility.require([name])
-        chains = await read_chains(page_request.caches.journal.installation, name)
+        chains = await read_chains(page_request.caches.journal.installation, name, version)
         if not chains.entries:
             raise not_found(f"the journal has no release of {name}")
         return replace(chains, system=list(filter(None, map(page_request.visibility.entry, chains.system))))

@@ -3,24 +3,38 @@
 from collections.abc import Collection, Iterable
 
 from towpath.model.events.envelope import Event
-from towpath.model.events.facts import Fact, ReleaseArchived
-from towpath.model.state.app import AppState
+from towpath.model.events.facts import ReleaseArchived
+from towpath.model.state.app import AppState, Archived
 from towpath.rules.evolve import evolve
+from towpath.views.history.snapshots import Replayed, Snapshot
 
 
-def with_archived(state: AppState, versions: Collection[str], chain: Iterable[Event[Fact]]) -> AppState:
-    """A copy of the state that has these releases again. `chain` is the app's, from its first entry."""
+def with_archived(state: AppState, versions: Collection[str], chain: Iterable[Replayed]) -> AppState:
+    """A copy of the state that has these releases again. `chain` has the entries that archived them."""
     past = AppState(app=state.app)
     releases, rollouts = dict(state.releases), dict(state.rollouts)
-    for event in chain:
-        if (
-            isinstance(event.data, ReleaseArchived)
-            and (version := event.data.state.release.version) in versions
-        ):
-            releases[version] = event.data.state
-            rollouts |= {number: one for number, one in past.rollouts.items() if one.version == version}
-        evolve(past, event.data, event.time)
-    copy = state.model_copy(update={"releases": releases, "rollouts": dict(sorted(rollouts.items()))})
-    # It was cached for other releases.
-    vars(copy).pop("reported_digests", None)
-    return copy
+    for item in chain:
+        if isinstance(item, Snapshot):
+            past = item.state
+        elif isinstance(item, Event):
+            if (
+                isinstance(item.data, ReleaseArchived)
+                and (version := item.data.state.release.version) in versions
+            ):
+                releases[version] = item.data.state
+                rollouts |= {number: one for number, one in past.rollouts.items() if one.version == version}
+            evolve(past, item.data, item.time)
+    return state.model_copy(update={"releases": releases, "rollouts": dict(sorted(rollouts.items()))})
+
+
+def restore_archive(past: AppState, now: AppState) -> None:
+    """A snapshot leaves out which releases were archived by then. A later state knows them all."""
+    unarchived = {
+        version: Archived(number=one.release.number, request=one.request, line=one.line, near=0)
+        for version, one in now.releases.items()
+    }
+    past.archived = {
+        version: one
+        for version, one in (now.archived | unarchived).items()
+        if one.number <= past.last_release and version not in past.releases
+    }

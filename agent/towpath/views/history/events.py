@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from towpath.model.base import Model
+from towpath.model.events.requests import SYSTEM
 from towpath.model.state.rollout import Attribution, CheckResult
 
 Milestone = Literal[
@@ -55,6 +56,8 @@ Milestone = Literal[
 Progress = Literal["preparing", "waiting", "soaked", "target"]
 MILESTONES: tuple[str, ...] = get_args(Milestone)
 EVENTS: tuple[str, ...] = (*MILESTONES, *get_args(Progress))
+EVERYWHERE = ("frozen", "unfrozen", "recalled", "unrecalled")
+"""These concern every environment, unless they name one."""
 
 
 class DocumentChange(Model):
@@ -107,6 +110,11 @@ class HistoryEvent(Model):
     """With `chain`, names the journal entry."""
 
 
+def order_of(event: HistoryEvent) -> tuple[datetime, str, int]:
+    """Of those at one moment, `_system`'s come first, since they may have caused the others."""
+    return event.time, "" if event.chain == SYSTEM else event.chain, event.position
+
+
 @dataclass(frozen=True)
 class Selection:
     events: Collection[str]
@@ -120,12 +128,7 @@ class Selection:
     """A name fits whatever it is a part of, in any case."""
 
     def takes(self, one: HistoryEvent) -> bool:
-        is_anywhere = one.environment is None and one.event in (
-            "frozen",
-            "unfrozen",
-            "recalled",
-            "unrecalled",
-        )
+        is_anywhere = one.environment is None and one.event in EVERYWHERE
         apps = [one.app] if one.app else one.pipelines
         return (
             one.event in self.events

@@ -1,7 +1,7 @@
 """Turns journal entries into history. Many entries say something only against the state before them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.model.documents.kinds import AnyDocument
 from towpath.model.documents.source import DEFAULT_SOURCE
@@ -27,6 +27,9 @@ from towpath.views.history.products import about_product
 from towpath.views.status.attention import drift_in_words
 from towpath.views.why.findings import cause_of, ending, subject_of
 
+if TYPE_CHECKING:
+    from towpath.views.history.snapshots import Snapshot
+
 Fields = dict[str, Any]
 
 _SUCCESSES = {"rollback": "rolled-back", "restore": "rolled-back", "remove": "removed"}
@@ -43,9 +46,16 @@ class Narrator:
         self, states: Mapping[str, AppState], documents: Mapping[str, AnyDocument] | None = None
     ) -> None:
         """Both are as they were before the first entry that it is given."""
-        self._documents = dict(documents or {})
+        self.documents = dict(documents or {})
         self._states = {app: state.model_copy(deep=True) for app, state in states.items()}
         self._positions: dict[str, int] = {}
+
+    def resume(self, snapshot: "Snapshot") -> None:
+        self._positions[snapshot.chain] = snapshot.position
+        if snapshot.chain == SYSTEM:
+            self.documents = snapshot.deleted | snapshot.configuration.documents
+        else:
+            self._states[snapshot.chain] = snapshot.state
 
     def tell(self, event: Event[facts.Fact]) -> list[HistoryEvent]:
         """Give it every entry of a chain, in order. One that it has had before tells nothing."""
@@ -53,26 +63,38 @@ class Narrator:
         if position <= self._positions.get(chain, 0):
             return []
         self._positions[chain] = position
-        common: Fields = {"time": event.time, "chain": chain, "position": position}
         if chain == SYSTEM:
             more = self._changes(fact) if isinstance(fact, facts.ConfigurationChanged) else {}
-            return [HistoryEvent(**common, **told, **more) for told in _about_installation(fact)]
-        state = self._states.setdefault(chain, AppState(app=chain))
-        events = [HistoryEvent(**(common | _setting(state, fact) | told)) for told in _about_app(state, fact)]
+            return [HistoryEvent(**_place_of(event), **told, **more) for told in _about_installation(fact)]
+        if chain not in self._states:
+            self._states[chain] = AppState(app=chain)
+        events = events_of(state := self._states[chain], event)
         evolve(state, fact, event.time)
         return events
 
     def _changes(self, fact: facts.ConfigurationChanged) -> Fields:
         """A deleted document is remembered, so that adding it again hides no change."""
-        pairs = [(self._documents.get(one.title), one) for one in fact.documents]
-        self._documents |= {one.title: one for one in fact.documents}
+        pairs = [(self.documents.get(one.title), one) for one in fact.documents]
+        self.documents |= {one.title: one for one in fact.documents}
         diffs = {new.title: diff for old, new in pairs if old and (diff := document_diff(old, new))}
         touched = [environments_touched(*pair) for pair in pairs]
-        touched += [environments_touched(self._documents.get(title), None) for title in fact.deleted]
+        touched += [environments_touched(self.documents.get(title), None) for title in fact.deleted]
         return {
             "changes": [DocumentChange(document=title, diff=diff) for title, diff in diffs.items()],
             "environments": list(dict.fromkeys(name for some in touched for name in some)) or None,
         }
+
+
+def events_of(state: AppState, event: Event[facts.Fact]) -> list[HistoryEvent]:
+    """What an app's entry tells. `state` is the one before it."""
+    fact = event.data
+    return [
+        HistoryEvent(**(_place_of(event) | _setting(state, fact) | told)) for told in _about_app(state, fact)
+    ]
+
+
+def _place_of(event: Event[facts.Fact]) -> Fields:
+    return {"time": event.time, "chain": event.subject or SYSTEM, "position": event.position or 0}
 
 
 def _told(event: str, summary: str, attribution: Attribution | None = None, **fields: Any) -> Fields:

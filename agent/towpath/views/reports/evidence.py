@@ -18,7 +18,7 @@ from towpath.rules.gates.gate import Candidate, Terms
 from towpath.rules.gates.table import terms_before_start
 from towpath.rules.world import World
 from towpath.views.history.events import HistoryEvent
-from towpath.views.history.narrator import Narrator
+from towpath.views.history.narrator import Narrator, events_of
 from towpath.views.why.changes import Comparison, view_changes
 
 Entry = Event[facts.Fact]
@@ -83,9 +83,10 @@ class ReleaseEvidence:
         chain: list[Entry],
         system: Iterable[Entry],
         revision: int,
+        start: AppState | None = None,
     ) -> None:
         self.version, self.environments = version, environments
-        self.state = AppState(app=chain[0].subject or "")
+        self.state = start or AppState(app=chain[0].subject or "")
         self.runs: dict[int, RolloutEvidence] = {}
         """The release's rollouts, and those that undid it."""
         self.approvals: list[Entry] = []
@@ -100,9 +101,8 @@ class ReleaseEvidence:
         self._configurations: dict[int, Configuration] = {}
         self._sent: dict[str, tuple[RolloutEvidence, Sent]] = {}
         self._listed: dict[str, list[Change]] = {}
-        narrator = Narrator({})
         for entry in chain:
-            told = narrator.tell(entry)
+            told = events_of(self.state, entry)
             self._keep_terms(entry)
             evolve(self.state, entry.data, entry.time)
             self._release = self.state.releases.get(version, self._release)

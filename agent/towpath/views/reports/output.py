@@ -7,6 +7,7 @@ from typing import Literal
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
 from towpath.model.events.facts import RequestAnswered
+from towpath.model.state.app import AppState
 from towpath.views.reports.blocks import Layout
 from towpath.views.reports.documents import InstallationPlan, InstallationReport, JournalPosition
 from towpath.views.reports.evidence import Entry, ReleaseEvidence, position
@@ -29,8 +30,9 @@ def compile_document(
     last_hash: str,
     system: list[Entry],
     revision: int | None = None,
+    start: AppState | None = None,
 ) -> InstallationPlan | InstallationReport:
-    """`chain` and `system` are the chains of the app and of `_system`, each from its first entry."""
+    """`chain` and `system` are the app's chain, from the state `start` on if given, and all of `_system`."""
     last = chain[-1]
     revising = [one.revision or 0 for one in system if not isinstance(one.data, RequestAnswered)]
     latest = max([last.revision or 0, *(before + 1 for before in revising)])
@@ -44,7 +46,7 @@ def compile_document(
         time=last.time,
         revision=latest if revision is None else revision,
     )
-    evidence = ReleaseEvidence(version, list(dict.fromkeys(environments)), chain, system, end.revision)
+    evidence = ReleaseEvidence(version, list(dict.fromkeys(environments)), chain, system, end.revision, start)
     _require_known(evidence, end)
     return view_plan(evidence, end) if kind == "plan" else view_result(evidence, end)
 

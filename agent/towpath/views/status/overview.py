@@ -7,15 +7,14 @@ from typing import get_args
 from pydantic import Field
 
 from towpath.model.base import Model
-from towpath.model.events.envelope import Event
-from towpath.model.events.facts import Fact, Freeze
+from towpath.model.events.facts import Freeze
 from towpath.model.events.promotion import Target
 from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Rollout
 from towpath.model.text.patterns import fits
+from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.definition import define, targets_by_name
 from towpath.rules.config.renames import pending_transfers
-from towpath.rules.partition import PartitionState
 from towpath.rules.rollout.lag import targets_behind
 from towpath.rules.rollout.removal import left_behind
 from towpath.rules.rollout.rollback import has_other_objects
@@ -260,17 +259,9 @@ class _Past(World):
         return None
 
 
-def as_of(events: Iterable[Event[Fact]], time: datetime) -> tuple[dict[str, AppState], World]:
-    partition_state, ended = PartitionState(), set[str]()
-    for event in events:
-        key = event.subject or ""
-        # A chain is cut at its first later entry, even if a clock that was set back dated the next earlier.
-        if key in ended or event.time > time:
-            ended.add(key)
-        else:
-            partition_state.apply(key, event.data, event.time)
+def world_at(states: Mapping[str, AppState], configuration: Configuration, time: datetime) -> World:
     versions = {
         app: {name: one.current.version for name, one in state.environments.items() if one.current}
-        for app, state in partition_state.apps.items()
+        for app, state in states.items()
     }
-    return partition_state.apps, _Past(time, partition_state.configuration, versions=versions)
+    return _Past(time, configuration, versions=versions)

@@ -1,0 +1,304 @@
+"""The index saves reading, and whatever is wrong with it costs only that."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from tests.client.index.journals import Questions, played
+from tests.rules.fleet import MONDAY_NOON
+from tests.support.waiting import eventually
+from towpath.bus import topics
+from towpath.bus.interface import Message, Partition
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signatures import Signer
+from towpath.client import installation as installations
+from towpath.client.audit.chains import read_chains
+from towpath.client.audit.documents import document_of
+from towpath.client.checkpoints import parts_of
+from towpath.client.index import building
+from towpath.client.index.partition import open_index
+from towpath.client.index.store import HEAD
+from towpath.coordinator import indexer
+from towpath.install.doctor import index as doctor
+from towpath.model.errors import PermanentError
+from towpath.model.events.index import INDEX_FORMAT, IndexPart
+from towpath.views.history.events import EVENTS, MILESTONES, Selection
+from towpath.views.reports.output import compile_document
+
+START = """
+images ghcr.io/acme/web:1
+pipeline shop
+  environments: [{name: dev, targets: [lab/shop]}, {name: prod, targets: [us/shop]}]
+pipeline cart
+  environments: [{name: dev, targets: [lab/cart]}]
+release cart 1
+"""
+SECOND_DAY = Selection(EVENTS, "shop", since=MONDAY_NOON + timedelta(1), until=MONDAY_NOON + timedelta(2))
+
+
+def daily(first, last, fleet=None):
+    fleet = fleet or played(START)
+    for number in range(first, last + 1):
+        played(f"release shop {number} --image ghcr.io/acme/web:{number}", fleet)
+        fleet.wait(timedelta(days=1), most_ticks=1)
+    return fleet
+
+
+@pytest.fixture(scope="module")
+def entries():
+    return daily(1, 8).journal
+
+
+@pytest.fixture
+async def journal(new_journal, entries):
+    journal = await new_journal(partitions=1)
+    await journal.add(entries)
+    await journal.index()
+    return journal
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The journal's records that were verified and parsed."""
+    records, open_event = [], installations.open_event
+
+    def counting(record, *rest):
+        records.extend([record] * (record.partition.topic == topics.JOURNAL))
+        return open_event(record, *rest)
+
+    monkeypatch.setattr(installations, "open_event", counting)
+    return records
+
+
+async def is_quick(journal, opened):
+    opened.clear()
+    await Questions(journal).history(SECOND_DAY)
+    return len(opened) < len(journal.events) / 2
+
+
+async def answers_rightly(journal):
+    questions = Questions(journal)
+    await questions.ask_some(rounds=2)
+    await questions.history(Selection(EVENTS))
+    await questions.page(await journal.page(), Selection(MILESTONES), most=500)
+
+
+def execute(journal, topic, statement, *values):
+    with closing(sqlite3.connect(journal.settings.url.removeprefix("sqlite:"))) as connection, connection:
+        log = "log IN (SELECT id FROM logs WHERE topic = ?)"
+        assert connection.execute(
+            f"{statement} AND {log}", (*values, journal.settings.prefix + topic)
+        ).rowcount
+
+
+async def test_a_question_reads_as_many_entries_however_long_the_journal_is(new_journal, opened, monkeypatch):
+    monkeypatch.setattr("towpath.rules.decide.RECENT_RELEASES", 3)
+    journal, counts, fleet = await new_journal(partitions=1), [], None
+    for first, last in ((1, 8), (9, 40)):
+        await journal.add((fleet := daily(first, last, fleet)).journal)
+        await journal.index()
+        questions, cache = Questions(journal), await journal.page()
+        for question in (
+            questions.history(SECOND_DAY),
+            questions.history(Selection(EVENTS, "cart")),
+            questions.release("shop", "2"),
+            questions.status_at(None, SECOND_DAY.until),
+            questions.where("acme/web"),
+            questions.where("acme/web:2", SECOND_DAY.until),
+            questions.delivery(fleet.now - timedelta(days=2)),
+            questions.page(cache, Selection(MILESTONES, "shop")),
+        ):
+            opened.clear()
+            await question
+            counts.append(len(opened))
+
+    short, long = counts[:8], counts[8:]
+    assert all(after <= before + building.SEGMENT_RECORDS for before, after in zip(short, long, strict=True))
+    assert max(long) < len(journal.events) / 8
+
+
+async def test_a_report_starts_at_its_release_and_has_the_same_text(journal, opened):
+    await save_checkpoint(journal)
+    chain, system = ([one for one in journal.events if one.subject == key] for key in ("shop", "_system"))
+
+    async def read(name, version):
+        return await read_chains(journal.installation, name, version)
+
+    opened.clear()
+    document = await document_of(read, "result", "shop", "7", ["prod"])
+
+    assert len(opened) < len(chain) / 2
+    assert document == compile_document(
+        "result", "7", ["prod"], chain, journal.state.chain("shop").head, system
+    )
+
+
+async def save_checkpoint(journal, *former_keys):
+    (journal.state.offset,) = (await journal.bus.ends([Partition(topics.JOURNAL)])).values()
+    journal.state.signers = dict.fromkeys(former_keys, journal.state.offset)
+    parts = parts_of(journal.state, 0)
+    await journal.bus.publish_all([journal.signer.message(topics.CHECKPOINTS, "0", one, 0) for one in parts])
+
+
+async def deleted(journal, _):
+    execute(journal, topics.INDEX, "DELETE FROM records WHERE true")
+
+
+async def snapshots_lost(journal, _):
+    execute(journal, topics.INDEX, "DELETE FROM records WHERE key LIKE '%/snapshot/%'")
+
+
+async def snapshots_altered(journal, _):
+    other = json.dumps({"data": {"content": "eJyrrgUAAXUA+Q=="}}).encode()
+    execute(journal, topics.INDEX, "UPDATE records SET value = ? WHERE key LIKE '%/snapshot/%'", other)
+
+
+async def groups_lost(journal, _):
+    execute(journal, topics.INDEX, "DELETE FROM records WHERE key LIKE '%/group-%'")
+
+
+async def of_a_newer_version(journal, _):
+    head = IndexPart(format=INDEX_FORMAT + 1, partition=0, name=HEAD, index=0, count=1, content="?")
+    await journal.bus.publish(journal.signer.message(topics.INDEX, f"{HEAD}/0", head, 0))
+
+
+async def of_another_journal(journal, new_journal):
+    """The same entries at other offsets, as after a move."""
+    other = await new_journal(partitions=1)
+    other.signer, other.installation = journal.signer, replace(journal.installation, bus=other.bus)
+    await other.bus.publish_all([Message(topics.JOURNAL, "noise", b"{}"), *journal.messages])
+    await other.index()
+    async with open_index(other.installation, 0) as theirs, open_index(journal.installation, 0) as ours:
+        assert await theirs.read_head()
+        await ours.store.save(journal.signer, HEAD, theirs.head.model_dump_json().encode())
+
+
+async def of_a_former_key(journal, _):
+    former = journal.signer.key.public
+    journal.rotate_key()
+    await save_checkpoint(journal, former)
+
+
+@pytest.fixture
+async def start_indexer(monkeypatch):
+    monkeypatch.setattr(indexer, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(indexer, "RETRY_SECONDS", 0.02)
+    tasks = []
+
+    def start(journal, create_topics=True):
+        (is_open := asyncio.Event()).set()
+        context = SimpleNamespace(
+            installation=journal.installation,
+            signer=journal.signer,
+            create_topics=create_topics,
+            is_open=is_open,
+        )
+        tasks.append(asyncio.create_task(indexer.Indexer(context, {0}).run()))
+
+    yield start
+    for task in tasks:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        deleted,
+        snapshots_lost,
+        snapshots_altered,
+        groups_lost,
+        of_a_newer_version,
+        of_another_journal,
+        of_a_former_key,
+    ],
+)
+async def test_a_bad_index_changes_no_answer_and_is_rebuilt(
+    journal, new_journal, opened, start_indexer, fault
+):
+    assert await is_quick(journal, opened)
+    await fault(journal, new_journal)
+
+    assert not await is_quick(journal, opened)
+    await answers_rightly(journal)
+
+    start_indexer(journal)
+    await eventually(lambda: is_quick(journal, opened))
+    await answers_rightly(journal)
+
+
+async def test_what_strangers_write_to_either_topic_is_passed_over(new_journal, entries, opened):
+    journal, stranger = await new_journal(partitions=1), Signer(PrivateKey(), "towpath", "stranger")
+    await journal.add(entries[:60])
+    forged = stranger.seal(topics.JOURNAL, "shop", journal.events[-1].model_copy(update={"position": 999}))
+    await journal.bus.publish_all([forged, Message(topics.JOURNAL, "shop", b"?"), *journal.messages[:20]])
+    await journal.add(entries)
+    await journal.index()
+    async with open_index(journal.installation, 0) as index:
+        await index.store.save(stranger, HEAD, b"{}")
+
+    assert await is_quick(journal, opened)
+    await answers_rightly(journal)
+
+
+async def test_entries_in_parts_are_indexed_and_read_whole(new_journal, entries, opened, monkeypatch):
+    monkeypatch.setattr("towpath.client.entry_parts.MAX_RECORD_BYTES", 900)
+    monkeypatch.setattr("towpath.model.events.storage.PART_SIZE", 300)
+    journal = await new_journal(partitions=1)
+    await journal.add(entries)
+    await journal.index()
+
+    assert len(journal.messages) > 1.5 * len(entries)
+    assert await is_quick(journal, opened)
+    await answers_rightly(journal)
+
+
+@pytest.mark.parametrize(
+    "statement", ["DELETE FROM records", "UPDATE records SET value = CAST(value || ' ' AS BLOB)"]
+)
+async def test_the_index_hides_no_fault_in_the_entries_that_it_leads_to(journal, statement):
+    offset = next(number for number, one in enumerate(journal.events) if one.time >= SECOND_DAY.since)
+    execute(journal, topics.JOURNAL, f"{statement} WHERE position = ?", offset)
+
+    with pytest.raises(PermanentError, match="entries were lost or altered"):
+        await Questions(journal).history(SECOND_DAY)
+
+
+@pytest.mark.parametrize("bus_url", ["sqlite", "kafka"], indirect=True)
+async def test_without_its_topic_all_works_and_doctor_says_what_helps(
+    new_journal, entries, opened, start_indexer, monkeypatch
+):
+    monkeypatch.setattr(doctor, "NOTICEABLE_OFFSETS", 50)
+    journal = await new_journal(partitions=1, has_index=False)
+    await journal.add(entries)
+    finding = await doctor.check_index(journal.settings, journal.installation)
+    assert (finding.state, "towpath topics" in finding.remedy) == ("warning", True)
+    start_indexer(journal, create_topics=False)
+    await answers_rightly(journal)
+    assert not await journal.bus.describe([topics.INDEX])
+
+    await journal.bus.create([topics.index_topic(1)])
+
+    await eventually(lambda: is_quick(journal, opened))
+
+    async def is_well():
+        return (await doctor.check_index(journal.settings, journal.installation)).state == "ok"
+
+    await eventually(is_well)
+
+
+async def test_doctor_tells_of_an_index_that_is_far_behind(journal, monkeypatch):
+    monkeypatch.setattr(doctor, "NOTICEABLE_OFFSETS", 50)
+    await deleted(journal, None)
+
+    finding = await doctor.check_index(journal.settings, journal.installation)
+
+    assert finding.state == "warning"
+    assert f"lacks {len(journal.messages)} offsets" in finding.message
