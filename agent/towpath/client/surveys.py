@@ -29,7 +29,7 @@ async def find_whereabouts(
         raise InputError("at: that is in the future; a date means the end of that day")
     tracker = Tracker(search, at)
     apps = {app for app, state in states.items() if at or search.may_be_in(state)}
-    await _replay(installation, apps, Wanted.at(at, search.commit), tracker.take)
+    await _replay(installation, apps, Wanted.at(at, search.commit, search.terms), tracker.take)
     return tracker.view(world)
 
 

@@ -164,7 +164,9 @@ class Questions:
 
     async def where(self, text, at=None):
         search, world = Search.parse(text), world_at({}, self._state.configuration, self._events[-1].time)
-        indexed, whole = await self._both(partial(Tracker, search, at), Wanted.at(at, search.commit))
+        indexed, whole = await self._both(
+            partial(Tracker, search, at), Wanted.at(at, search.commit, search.terms)
+        )
         assert indexed.view(world) == whole.view(world), (text, at)
         self.found["where"] += bool(placements := whole.view(world).placements)
         return placements

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import structlog
 
 from towpath.bus.signatures import Signer
-from towpath.client.index.partition import PartitionIndex, segments_shape, steps_shape, time_of
+from towpath.client.index.partition import PartitionIndex, add_record, segments_shape, steps_shape
 from towpath.client.index.store import HEAD, IndexDamaged
 from towpath.model.errors import TemporaryError
 from towpath.model.events.storage import text_in
@@ -16,9 +16,9 @@ from towpath.views.history.summaries import Summarizer
 
 SEGMENT_RECORDS = 128
 """The fewest in a closed segment."""
-SEGMENT_PER_SNAPSHOT = 10
+SEGMENT_PER_SNAPSHOT = 6
 """A segment has so many times the bytes that the snapshot before it takes on the bus."""
-SEGMENT_PER_TEXT = 1
+SEGMENT_PER_TEXT = 0.5
 """The same for its JSON, so that writing and reading it takes less time than replaying the segment."""
 GROUP_MEMBERS = 16
 RECORDS_PER_HEAD = 20_000
@@ -83,7 +83,7 @@ class IndexBuilder:
         asked: set[str] = set()
         async with aclosing(index.records(whole.ranges, [chain])) as records:
             async for record in records:
-                segment.add(record.offset, time_of(record), len(record.value or b""))
+                add_record(segment, record)
                 if _is_full(records_left, size_left, segment) and (event := await index.entry(links, record)):
                     if unarchived := await index.unarchived(event, segment.start, asked):
                         summarizer.take(unarchived)
@@ -100,14 +100,15 @@ class IndexBuilder:
         """Closes the last segment, and gives the one that follows it."""
         segment, summary = segments[-1], summarizer.cut(end.position, end.head)
         name, text = f"{chain}/{segment.ranges[0][0]}", summary.snapshot.model_dump_json(exclude_none=True)
-        segment.end, segment.terms, segment.full_at = end.position, summary.terms, 0
+        segment.end, segment.full_at = end.position, 0
+        segment.note(summary.terms)
         segment.after = after = await self._save(f"{name}/snapshot", text.encode())
         if summary.commit_steps:
             steps = steps_shape().dump_json(summary.commit_steps, exclude_none=True)
             segment.commit_steps = await self._save(f"{name}/commits", steps)
         while len(last := segments[-GROUP_MEMBERS:]) == GROUP_MEMBERS and last[0].level == last[-1].level:
             segments[-GROUP_MEMBERS:] = [await self._group(f"{name}/group-{last[0].level}", last)]
-        full_at = max(SEGMENT_PER_SNAPSHOT * after.size, SEGMENT_PER_TEXT * len(text))
+        full_at = max(SEGMENT_PER_SNAPSHOT * after.size, round(SEGMENT_PER_TEXT * len(text)))
         segments.append(Segment(start=end.position, before=after, full_at=full_at))
         return segments[-1]
 

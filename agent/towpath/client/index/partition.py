@@ -1,7 +1,7 @@
 """One partition of the journal, read through its index."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from datetime import datetime
 from functools import cache
 
@@ -20,8 +20,9 @@ from towpath.model.events.envelope import Event
 from towpath.model.events.facts import Fact
 from towpath.rules.partition import PartitionState
 from towpath.views.history.commits import CommitStep
-from towpath.views.history.segments import COMMIT_DIGITS, Anchor, IndexHead, Range, Segment, Wanted, merged
+from towpath.views.history.segments import Anchor, IndexHead, Range, Segment, Wanted, merged
 from towpath.views.history.snapshots import Snapshot, Unarchived, returning_release
+from towpath.views.history.terms import Term, hex_term, terms_in
 
 
 @cache
@@ -59,8 +60,7 @@ class PartitionIndex:
     async def scan(self, keys: Collection[str] = ()) -> AsyncGenerator[int]:
         """Adds the records after the anchor to the open segments of these chains, by default of all.
 
-        It believes nothing of them but their offsets, and a false time can only make a segment be read
-        in vain. It gives each offset once the head has it, and may be left there.
+        It gives each offset once the head has it, and may be left there.
         """
         head, anchor = self.head, self.head.anchor
         async with journal_reader(
@@ -76,7 +76,7 @@ class PartitionIndex:
                 if not keys or record.key in keys:
                     if record.key not in head.chains:
                         head.chains[record.key] = [Segment()]
-                    head.chains[record.key][-1].add(record.offset, time_of(record), len(record.value or b""))
+                    add_record(head.chains[record.key][-1], record)
                 head.anchor = here
                 yield record.offset
         if anchor:
@@ -101,7 +101,8 @@ class PartitionIndex:
                     yield one
 
     async def needed(self, chain: str, wanted: Wanted) -> list[Segment]:
-        segments = self.head.chains[chain]
+        if not wanted.concerns(segments := self.head.chains[chain]):
+            return []
         async with aclosing(self.matching(segments, lambda one: wanted.may_match(chain, one))) as found:
             if wanted.take == "each":
                 return [one async for one in found]
@@ -119,13 +120,15 @@ class PartitionIndex:
     async def commit_steps(self, chain: str, commit: str, until: int) -> list[CommitStep]:
         """From the first segment that names the commit, up to that position."""
         steps: list[CommitStep] = []
-        waiting = self.head.chains[chain][::-1]
+        waiting, is_named = self.head.chains[chain][::-1], False
         while waiting and (segment := waiting.pop()).start < until:
-            if not (steps or segment.has("commit", commit[:COMMIT_DIGITS])):
+            if not (is_named or segment.has(*hex_term("commit", commit))):
                 continue
-            if segment.members and not (steps and segment.commit_steps and (segment.end or 0) <= until):
+            if segment.members and not (is_named and segment.commit_steps and (segment.end or 0) <= until):
                 waiting += reversed(await self.members(segment))
-            elif segment.commit_steps:
+                continue
+            is_named = True
+            if segment.commit_steps:
                 steps += await self.store.load(segment.commit_steps, steps_shape().validate_json)
         return steps
 
@@ -183,9 +186,12 @@ async def open_index(installation: BusInstallation, number: int) -> AsyncIterato
         yield PartitionIndex(installation, number, closing)
 
 
-def time_of(record: Record) -> datetime | None:
-    try:
-        time = datetime.fromisoformat(from_json(record.value or b"")["time"])
-    except (ValueError, TypeError, KeyError):
-        return None
-    return time if time.tzinfo and 1970 <= time.year < 9000 else None
+def add_record(segment: Segment, record: Record) -> None:
+    """It is not verified. What is no entry can only make the segment be read in vain."""
+    time, terms = None, list[Term]()
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
+        fields = from_json(record.value or b"")
+        if (dated := datetime.fromisoformat(fields["time"])).tzinfo and 1970 <= dated.year < 9000:
+            time = dated
+        terms.extend(terms_in(fields["data"]))
+    segment.add(record.offset, len(record.value or b""), time, terms)

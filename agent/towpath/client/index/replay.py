@@ -133,6 +133,8 @@ async def _indexed(index: PartitionIndex, keys: Collection[str], wanted: Wanted)
                 reading.count_record()
                 if event:
                     yield event
+                    if wanted.ends_with(event.time):
+                        reading.segments.clear()
     for reading in readings.values():
         if any(one.records for one in reading.segments):
             raise IndexDamaged(f"the journal lacks records of {reading.chain} that the index names")

@@ -1,6 +1,8 @@
 """One partition of the index's topic: a signed head at its end, and before that what the head names."""
 
 import asyncio
+import base64
+import zlib
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import NamedTuple, TypeVar
@@ -14,7 +16,7 @@ from towpath.client.installation import BusInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
 from towpath.model.events.index import INDEX_FORMAT, IndexPart
-from towpath.model.events.storage import pieces_of, text_in
+from towpath.model.events.storage import PART_SIZE, text_in
 from towpath.views.history.segments import IndexHead, Stored
 
 T = TypeVar("T")
@@ -88,7 +90,7 @@ class IndexStore:
 
     async def save(self, signer: Signer, name: str, text: bytes) -> Stored:
         """Compaction drops what was saved under that name before."""
-        number, pieces = self._partition.number, await asyncio.to_thread(pieces_of, text)
+        number, pieces = self._partition.number, await asyncio.to_thread(_pieces_of, text)
         parts = [
             IndexPart(partition=number, name=name, index=index, count=len(pieces), content=piece)
             for index, piece in enumerate(pieces)
@@ -108,6 +110,12 @@ class IndexStore:
         if end <= self._end:
             self._reader.seek(self._partition, start)
             self._fetched = {one.offset: one async for one in self._reader.drain({self._partition: end})}
+
+
+def _pieces_of(text: bytes) -> list[str]:
+    """Compressed harder than a checkpoint, since it is kept for ever and nothing waits for it."""
+    content = base64.b64encode(zlib.compress(text)).decode()
+    return [content[start : start + PART_SIZE] for start in range(0, len(content), PART_SIZE)]
 
 
 def _hash_of(pieces: list[str]) -> str:

@@ -40,11 +40,6 @@ class Prepared(Model):
     moves: list[SourceMove] = Field(default_factory=list)
     has_unlisted_move: bool = False
 
-    @property
-    def named(self) -> list[str]:
-        """A commit that no step names is nowhere."""
-        return [*self.commits, *(commit for move in self.moves for commit in move.added)]
-
 
 class Held(Model):
     step: Literal["held"] = "held"

@@ -10,14 +10,12 @@ from towpath.model.base import Model, Mutable
 from towpath.model.events.index import INDEX_FORMAT
 from towpath.model.events.requests import SYSTEM
 from towpath.views.history.events import EVERYWHERE, Selection
+from towpath.views.history.terms import Kind, Term
 
-COMMIT_DIGITS = 7
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 _SKIPPED_WITHIN_A_RANGE = 200
 """Reading past so many records of other chains costs less than asking anew."""
 
-Term = Literal["release", "archived", "commit", "event", "environment", "by"]
-Terms = dict[Term, list[str]]
 Range = tuple[int, int]
 """The offsets of its first and its last record."""
 
@@ -36,7 +34,7 @@ class Segment(Mutable):
     start: int = 0
     """The position of the entry before it."""
     end: int | None = None
-    """That of its last entry. None while it is open: then nobody has replayed it, and it has no terms."""
+    """That of its last entry. None while it is open: then it has only the terms that need no replay."""
     earliest: datetime = _LAST
     latest: datetime = _FIRST
     """Neither need be of its first or last entry, since clocks jump."""
@@ -46,7 +44,7 @@ class Segment(Mutable):
     size: int = 0
     full_at: int = 0
     """The size from which an open one is worth a snapshot."""
-    terms: Terms = Field(default_factory=dict)
+    terms: dict[Kind, set[str]] = Field(default_factory=dict)
     before: Stored | None = None
     after: Stored | None = None
     """Both are snapshots."""
@@ -59,7 +57,7 @@ class Segment(Mutable):
     def is_open(self) -> bool:
         return self.end is None
 
-    def add(self, offset: int, time: datetime | None, size: int) -> None:
+    def add(self, offset: int, size: int, time: datetime | None, terms: Iterable[Term]) -> None:
         if self.ranges and offset - self.ranges[-1][1] <= _SKIPPED_WITHIN_A_RANGE:
             self.ranges[-1] = self.ranges[-1][0], offset
         else:
@@ -68,8 +66,13 @@ class Segment(Mutable):
         self.size += size
         if time:
             self.earliest, self.latest = min(self.earliest, time), max(self.latest, time)
+        self.note(terms)
 
-    def has(self, kind: Term, name: str) -> bool:
+    def note(self, terms: Iterable[Term]) -> None:
+        for kind, name in terms:
+            self.terms.setdefault(kind, set()).add(name)
+
+    def has(self, kind: Kind, name: str) -> bool:
         return name in self.terms.get(kind, ())
 
     @classmethod
@@ -80,9 +83,7 @@ class Segment(Mutable):
             end=segments[-1].end,
             earliest=min(one.earliest for one in segments),
             latest=max(one.latest for one in segments),
-            terms={
-                kind: sorted({name for one in segments for name in one.terms.get(kind, ())}) for kind in kinds
-            },
+            terms={kind: {name for one in segments for name in one.terms.get(kind, ())} for kind in kinds},
             size=sum(one.size for one in segments),
             commit_steps=commit_steps,
             members=members,
@@ -125,10 +126,13 @@ class Wanted(Model):
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     releases: list[str] = Field(default_factory=list)
+    """Without `events`, only the entries that have one as their own version."""
     events: list[str] = Field(default_factory=list)
     environments: list[str] = Field(default_factory=list)
     by: list[str] = Field(default_factory=list)
     """Any part of a name, in any case."""
+    any_of: list[Term] = Field(default_factory=list)
+    """A chain that has never had one of these may be left out."""
     commit: str | None = None
     """The first snapshot then has the steps that bear on it."""
 
@@ -144,19 +148,27 @@ class Wanted(Model):
         )
 
     @classmethod
-    def at(cls, time: datetime | None, commit: str | None = None) -> Self:
-        """The segment with the first entry after that time. Without a time, the end."""
-        return cls(take="first", since=time + timedelta.resolution if time else _LAST, commit=commit)
+    def at(cls, time: datetime | None, commit: str | None = None, any_of: Iterable[Term] = ()) -> Self:
+        """Up to the first entry after that time, from the snapshot before. Without a time, the end."""
+        since = time + timedelta.resolution if time else _LAST
+        return cls(take="first", since=since, commit=commit, any_of=list(any_of))
+
+    def concerns(self, chain: Sequence[Segment]) -> bool:
+        return not self.any_of or any(one.has(*term) for one in chain for term in self.any_of)
+
+    def ends_with(self, time: datetime) -> bool:
+        return self.take == "first" and self.since is not None and time >= self.since
 
     def may_match(self, chain: str, segment: Segment) -> bool:
         if (self.since and segment.latest < self.since) or (self.until and segment.earliest >= self.until):
             return False
+        has_release = not self.releases or any(segment.has("release", one) for one in self.releases)
         if segment.is_open:
-            return segment.records > 0
+            return segment.records > 0 and (has_release or bool(self.events))
         # What a change of configuration concerns depends on how much of it the reader is shown.
         is_anywhere = chain == SYSTEM or any(segment.has("event", one) for one in EVERYWHERE)
         return (
-            (not self.releases or not set(self.releases).isdisjoint(segment.terms.get("release", ())))
+            has_release
             and (not self.events or any(one in self.events for one in segment.terms.get("event", ())))
             and (is_anywhere or _has_part(self.environments, segment.terms.get("environment", ())))
             and _has_part(self.by, segment.terms.get("by", ()))

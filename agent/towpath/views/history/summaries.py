@@ -7,14 +7,14 @@ from towpath.model.events import facts
 from towpath.model.events.envelope import Event
 from towpath.model.events.requests import SYSTEM
 from towpath.rules.evolve import evolve
-from towpath.views.history.commits import CommitStep, Prepared
+from towpath.views.history.commits import CommitStep
 from towpath.views.history.narrator import Narrator, events_of
-from towpath.views.history.segments import COMMIT_DIGITS, Term, Terms
 from towpath.views.history.snapshots import Snapshot, Unarchived
+from towpath.views.history.terms import Kind, Term
 
 
 class Summary(NamedTuple):
-    terms: Terms
+    terms: list[Term]
     commit_steps: list[CommitStep]
     snapshot: Snapshot
     """It changes with the next entry."""
@@ -24,7 +24,7 @@ class Summarizer:
     def __init__(self, snapshot: Snapshot) -> None:
         self._now = snapshot
         self._narrator = Narrator({}, snapshot.deleted | snapshot.configuration.documents)
-        self._terms: dict[Term, set[str | None]] = defaultdict(set)
+        self._terms: dict[Kind, set[str | None]] = defaultdict(set)
         self._steps: list[CommitStep] = []
 
     def take(self, item: Event[facts.Fact] | Unarchived) -> None:
@@ -43,10 +43,8 @@ class Summarizer:
             now.has_state |= not isinstance(fact, facts.RequestAnswered)
             now.deliveries.after(now.state, item)
             self._steps += now.trails.take(now.state, item)
-        terms["release"].add(getattr(fact, "version", None))
         if isinstance(fact, facts.ReleaseArchived):
             terms["archived"].add(fact.state.release.version)
-            terms["release"].add(fact.state.release.version)
         for one in events:
             terms["event"].add(one.event)
             terms["release"].update((one.version, *(one.undone or ())))
@@ -56,8 +54,6 @@ class Summarizer:
     def cut(self, position: int, head: str | None) -> Summary:
         now, terms, steps = self._now, self._terms, self._steps
         self._terms, self._steps = defaultdict(set), []
-        named = (commit for one in steps if isinstance(one, Prepared) for commit in one.named)
-        terms["commit"] = {commit[:COMMIT_DIGITS] for commit in named}
         now.position, now.head = position, head
         now.state.archived.clear()
         # A release that comes back gets its renders from the snapshot after its archiving.
@@ -68,5 +64,4 @@ class Summarizer:
         now.deliveries.keep_only(now.state.releases)
         standing = now.configuration.documents
         now.deleted = {title: one for title, one in self._narrator.documents.items() if title not in standing}
-        found = {kind: sorted(filter(None, names)) for kind, names in terms.items()}
-        return Summary({kind: names for kind, names in found.items() if names}, steps, now)
+        return Summary([(kind, name) for kind, names in terms.items() for name in names if name], steps, now)

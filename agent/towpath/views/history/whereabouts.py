@@ -21,6 +21,7 @@ from towpath.rules.world import World
 from towpath.views.history.arrivals import Arrival
 from towpath.views.history.commits import CommitFinder, CommitStep
 from towpath.views.history.snapshots import Replayed, Snapshot, Unarchived
+from towpath.views.history.terms import Term, hex_term, image_term
 from towpath.views.history.trails import Trails, image_name
 
 _HEX = re.compile(r"(sha(?:256|512):)?([0-9a-f]{7,128})")
@@ -59,6 +60,15 @@ class Search:
             return cls(text, digest=digest.rpartition(":")[2])
         tag = name.rpartition(":")[2] if name.replace("*", "x").endswith(f":{reference.tag}") else None
         return cls(text, repository=name.removesuffix(f":{tag}") if tag else name, tag=tag)
+
+    @property
+    def terms(self) -> list[Term]:
+        """An app that has it has one of these. There are none if any app may."""
+        if self.repository:
+            last = self.repository.rpartition("/")[2]
+            return [] if "*" in last else [image_term(last)]
+        terms = [hex_term("digest", self.digest)] if self.digest else []
+        return terms + ([hex_term("commit", self.commit)] if self.commit else [])
 
     def may_be_in(self, state: AppState) -> bool:
         """Whether the app's chain is worth reading for what runs now. Any may have had a commit before."""
