@@ -23,6 +23,7 @@ def http_session(
     *,
     trust: ssl.SSLContext | bool = True,
     connections: int = 100,
+    keep_alive: float = 15,
     socket_factory: aiohttp.SocketFactoryType | None = None,
     proxied: bool = False,
     headers: Mapping[str, str] | None = None,
@@ -30,7 +31,9 @@ def http_session(
 ) -> aiohttp.ClientSession:
     """`proxied` honours HTTPS_PROXY and NO_PROXY, and unlike aiohttp's `trust_env` never reads ~/.netrc."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trust, limit=connections, socket_factory=socket_factory),
+        connector=aiohttp.TCPConnector(
+            ssl=trust, limit=connections, keepalive_timeout=keep_alive, socket_factory=socket_factory
+        ),
         timeout=timeout,
         headers={"User-Agent": f"towpath/{__version__}", **(headers or {})},
         middlewares=[_through_proxy] if proxied else [],

@@ -35,6 +35,9 @@ from towpath.server.services import Services
 _ISSUER_TIMEOUT = aiohttp.ClientTimeout(total=5)
 _FAREWELL_SECONDS = 5
 _LARGEST_HEAD = 2**16
+_ACCEPTED_AT_ONCE = 32
+"""uvloop accepts one connection per socket and turn of its loop, and a busy server's turns are long."""
+_BACKLOG = 4096
 _KEEP_ALIVE_SECONDS = 75
 """Longer than between an agent's heartbeats, and than a load balancer keeps an idle connection."""
 
@@ -104,7 +107,8 @@ class _Listener(uvicorn.Server):
 
     async def answer_on(self, port: socket.socket, on_stopping: Iterable[Callable[[], None]]) -> None:
         """When cancelled, it lets the calls that are under way finish, for a few seconds."""
-        serving = asyncio.create_task(self.serve([port]))
+        copies = [port.dup() for _ in range(_ACCEPTED_AT_ONCE - 1)]
+        serving = asyncio.create_task(self.serve([port, *copies]))
         try:
             await asyncio.shield(serving)
         finally:
@@ -119,6 +123,7 @@ def _configuration(application: ASGIApp, settings: ServeSettings) -> uvicorn.Con
         application,
         http=_BoundedHeads,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        backlog=_BACKLOG,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -29,6 +29,8 @@ A = TypeVar("A", bound=Model)
 
 # A waiting read is silent, so only the kernel can find that the other end has gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 2}
+_IDLE_SECONDS = 70
+"""Or each heartbeat of a slow agent would cost a TLS handshake. The server keeps a connection for longer."""
 LONGEST_PAUSE_SECONDS = 15
 _OUTAGE_PER_PAUSE = 4
 
@@ -40,7 +42,9 @@ class Interrupted(TemporaryError):
 @asynccontextmanager
 async def open_connection(settings: BusSettings, key: PrivateKey) -> AsyncIterator["Connection"]:
     trust = _tls(settings.tls) if settings.url.startswith("https:") else True
-    async with http_session(trust=trust, socket_factory=_socket, proxied=True) as session:
+    async with http_session(
+        trust=trust, keep_alive=_IDLE_SECONDS, socket_factory=_socket, proxied=True
+    ) as session:
         yield Connection(settings, key, session)
 
 

@@ -57,6 +57,11 @@ class OrderStore:
             self._database.execute("DELETE FROM orders WHERE deleted_at < ?", (now - TOMBSTONE_SECONDS,))
         return {cluster for _, cluster, *_ in rows}
 
+    def has_news(self, cluster: str, start: int) -> bool:
+        query = "SELECT 1 FROM orders WHERE cluster = ? AND position >= ? LIMIT 1"
+        with _translated():
+            return bool(self._database.execute(query, (cluster, start)).fetchall())
+
     def page(self, cluster: str, start: int) -> list[Record]:
         """As they would stand in a topic of the cluster's own, but with the shared topic's offsets."""
         query = (

@@ -11,7 +11,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Bus, Partition, Reader, Record, missing_topic
 from towpath.model.errors import TemporaryError, TowpathError
 from towpath.runtime.retry import backoff
-from towpath.server.relay.load import Busy
+from towpath.server.relay.load import Busy, Turns
 from towpath.server.relay.order_store import OrderStore
 
 CATCH_UP_SECONDS = 5
@@ -30,6 +30,7 @@ class SharedOrders:
         self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._next_end: asyncio.Task[int | TowpathError] | None = None
         self._asking = asyncio.Lock()
+        self._turns = Turns()
 
     def start(self) -> None:
         """Until a cluster has this route, the topic need not exist."""
@@ -45,15 +46,19 @@ class SharedOrders:
 
     async def read(self, cluster: str, start: int) -> tuple[list[Record], int]:
         """Returns once there is a record, with the position after them."""
+        self._turns.end(cluster)
         store = self._store
         if store is None or start > self._position:
             store = await self._caught_up()
             if start > self._position:
                 return [], 0  # Its place is in a topic that has since been replaced.
         while store is self._store:
-            if records := store.page(cluster, start):
+            if not store.has_news(cluster, start):
+                await self._news.setdefault(cluster, asyncio.Event()).wait()
+                continue
+            await self._turns.take(cluster)
+            if store is self._store and (records := store.page(cluster, start)):
                 return records, records[-1].offset + 1
-            await self._news.setdefault(cluster, asyncio.Event()).wait()
         raise TemporaryError(self._trouble or "the server reads the orders anew")
 
     async def _caught_up(self) -> OrderStore:
