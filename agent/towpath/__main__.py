@@ -1,15 +1,18 @@
 """The process around the `towpath` command."""
 
 import atexit
+import gc
 import os
 import sys
 from contextlib import suppress
 
-from towpath.cli.main import main
-
 
 def run() -> None:
     """Leaves without taking every module apart, which is a twentieth of a short command's time."""
+    # Imports make much that lives on and little that is cyclic, so collecting is futile. See `run_main`.
+    gc.set_threshold(1_000_000)
+    from towpath.cli.main import main
+
     code: object = None
 
     # Registered first, so that it runs last: threads have been joined, and other clean-ups have run.

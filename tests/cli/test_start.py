@@ -123,11 +123,12 @@ def test_the_process_ends_only_after_its_threads_clean_ups_and_output(ending, co
     script = f"""
 import atexit, sys, threading
 from towpath import __main__ as process
+from towpath.cli import main as command
 def main():
     atexit.register(print, "clean-up", end="")
     threading.Thread(target=lambda: (threading.main_thread().join(), print("thread"))).start()
     {ending}
-process.main = main
+command.main = main
 process.run()
 """
     ran = python(script, env=os.environ | {"PYTHONUNBUFFERED": ""})

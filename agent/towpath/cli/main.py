@@ -81,8 +81,6 @@ def _only(name: str | None, commands: typer.Typer) -> typer.Typer:
 
 
 def main() -> None:
-    # Imports make much that lives on and little that is cyclic, so collecting is futile. See `run_main`.
-    gc.set_threshold(1_000_000)
     # Looking for them reads the metadata of every installed package, and they would be shown our secrets.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
