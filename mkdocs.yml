@@ -95,6 +95,7 @@ nav:
       - internals/contributing.md
       - internals/extending.md
       - internals/products.md
+      - internals/journal-index.md
       - internals/reliability.md
       - internals/performance.md
       - internals/health-accuracy.md

@@ -29,6 +29,8 @@ _CHECK_SECONDS = 24 * 3600
 _SLICE_SECONDS = 0.005
 _BUSY_SECONDS = 0.25
 _SHARE_WHEN_BUSY = 0.05
+_LONGEST_REST_SECONDS = 10
+"""A slice may have been long only because the bus was slow."""
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Indexer:
         self._indexed: dict[int, _Indexed] = {}
         self._journal_ends: Offsets = {}
         self._is_busy = False
-        self._looked_at = self._slice_began = time.monotonic()
+        self._began = self._looked_at = self._slice_began = time.monotonic()
 
     async def run(self) -> None:
         log, trouble, has_topic = structlog.get_logger(), "", False
@@ -87,10 +89,11 @@ class Indexer:
     def _is_due(self, number: int, index_end: int) -> bool:
         end, now = self._journal_ends.get(Partition(topics.JOURNAL, number), 0), time.monotonic()
         known = self._indexed.get(number)
+        if self._is_busy and now - (known.updated_at if known else self._began) < _LONGEST_DELAY_SECONDS:
+            return False
         if known is None or known.index_end != index_end or now - known.checked_at > _CHECK_SECONDS:
             return end >= FEWEST_NEW_RECORDS
-        may_wait = self._is_busy and now - known.updated_at < _LONGEST_DELAY_SECONDS
-        return end - known.journal_end >= known.step and not may_wait
+        return end - known.journal_end >= known.step
 
     async def _update(self, number: int) -> None:
         context, known, now = self._context, self._indexed.get(number), time.monotonic()
@@ -124,7 +127,8 @@ class Indexer:
             return
         if time.monotonic() - self._looked_at > _BUSY_SECONDS:
             await self._look()
-        await asyncio.sleep(worked * (1 / _SHARE_WHEN_BUSY - 1) if self._is_busy else 0)
+        rest = min(worked * (1 / _SHARE_WHEN_BUSY - 1), _LONGEST_REST_SECONDS)
+        await asyncio.sleep(rest if self._is_busy else 0)
         self._slice_began = time.monotonic()
 
     async def _look(self) -> None:

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.client.index.journals import StoredJournal
+from tests.support.waiting import PATIENCE
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
 from towpath.client.index import building
@@ -22,6 +23,7 @@ def small_segments(monkeypatch):
         "RECORDS_PER_HEAD": 150,
     }.items():
         monkeypatch.setattr(building, name, value)
+    monkeypatch.setattr("towpath.server.web.history.PATIENCE_SECONDS", PATIENCE)
     monkeypatch.setattr(segments, "_SKIPPED_WITHIN_A_RANGE", 3)
 
 

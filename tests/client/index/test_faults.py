@@ -22,12 +22,14 @@ from towpath.client.audit.chains import read_chains
 from towpath.client.audit.documents import document_of
 from towpath.client.checkpoints import parts_of
 from towpath.client.index import building
-from towpath.client.index.partition import open_index
+from towpath.client.index.partition import PartitionIndex, open_index
 from towpath.client.index.store import HEAD
 from towpath.coordinator import indexer
 from towpath.install.doctor import index as doctor
 from towpath.model.errors import PermanentError
 from towpath.model.events.index import INDEX_FORMAT, IndexPart
+from towpath.rules.auth.access import administrator
+from towpath.rules.auth.visibility import Visibility
 from towpath.views.history.events import EVENTS, MILESTONES, Selection
 from towpath.views.reports.output import compile_document
 
@@ -293,6 +295,27 @@ async def test_without_its_topic_all_works_and_doctor_says_what_helps(
         return (await doctor.check_index(journal.settings, journal.installation)).state == "ok"
 
     await eventually(is_well)
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+async def test_a_page_that_cannot_wait_says_so_and_the_next_goes_on(journal, has_index, opened, monkeypatch):
+    if not has_index:
+        await deleted(journal, None)
+    cache, state, entry = await journal.page(), journal.state, PartitionIndex.entry
+
+    async def entry_as_time_runs_out(*arguments):
+        if len(opened) % 10 == 9:
+            cache._patience.reschedule(0)
+        return await entry(*arguments)
+
+    monkeypatch.setattr(PartitionIndex, "entry", entry_as_time_runs_out)
+    visibility, calls = Visibility(administrator("admin"), state.configuration, state.apps), 1
+    while (await cache.excerpt(visibility, Selection(MILESTONES), 500)).is_reading:
+        calls += 1
+
+    assert calls > 10
+    assert len(opened) == len(journal.events)
+    await Questions(journal).page(cache, Selection(MILESTONES), most=500)
 
 
 async def test_doctor_tells_of_an_index_that_is_far_behind(journal, monkeypatch):

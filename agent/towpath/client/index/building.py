@@ -1,13 +1,12 @@
 """Brings one partition's index up to date, from the journal alone."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 import structlog
 
 from towpath.bus.signatures import Signer
 from towpath.client.index.partition import PartitionIndex, add_record, segments_shape, steps_shape
-from towpath.client.index.store import HEAD, IndexDamaged
+from towpath.client.index.store import HEAD, IndexDamaged, Pause
 from towpath.model.errors import TemporaryError
 from towpath.model.events.storage import text_in
 from towpath.rules.partition import Chain, PartitionState
@@ -27,9 +26,9 @@ _LARGEST_MERGED_STEPS = 300_000
 
 
 class IndexBuilder:
-    def __init__(self, index: PartitionIndex, signer: Signer, pause: Callable[[], Awaitable[None]]) -> None:
-        """`pause` is awaited after each small piece of work."""
+    def __init__(self, index: PartitionIndex, signer: Signer, pause: Pause) -> None:
         self._index, self._signer, self._pause = index, signer, pause
+        index.pause = pause
 
     async def catch_up(self) -> Stored:
         """Gives the last head that it saved."""
@@ -99,10 +98,13 @@ class IndexBuilder:
     async def _cut(self, chain: str, segments: list[Segment], summarizer: Summarizer, end: Chain) -> Segment:
         """Closes the last segment, and gives the one that follows it."""
         segment, summary = segments[-1], summarizer.cut(end.position, end.head)
-        name, text = f"{chain}/{segment.ranges[0][0]}", summary.snapshot.model_dump_json(exclude_none=True)
+        name, text = f"{chain}/{segment.ranges[0][0]}", bytearray()
+        for line in summary.snapshot.lines():
+            text += line + b"\n"
+            await self._pause()
         segment.end, segment.full_at = end.position, 0
         segment.note(summary.terms)
-        segment.after = after = await self._save(f"{name}/snapshot", text.encode())
+        segment.after = after = await self._save(f"{name}/snapshot", text)
         if summary.commit_steps:
             steps = steps_shape().dump_json(summary.commit_steps, exclude_none=True)
             segment.commit_steps = await self._save(f"{name}/commits", steps)
@@ -121,7 +123,7 @@ class IndexBuilder:
             steps = await self._save(f"{name}/commits", b"[" + b",".join(lists) + b"]")
         return Segment.group_of(segments, members, steps)
 
-    async def _save(self, name: str, text: bytes) -> Stored:
+    async def _save(self, name: str, text: bytes | bytearray) -> Stored:
         return await self._index.store.save(self._signer, name, text)
 
 

@@ -1,9 +1,10 @@
 """One partition of the journal, read through its index."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json
@@ -11,7 +12,7 @@ from pydantic_core import from_json
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
 from towpath.client.entry_parts import journal_reader
-from towpath.client.index.store import IndexDamaged, IndexStore
+from towpath.client.index.store import IndexDamaged, IndexStore, Pause
 from towpath.client.installation import BusInstallation
 from towpath.client.journal import Belief, next_in_chain
 from towpath.model.base import content_hash
@@ -42,6 +43,7 @@ class PartitionIndex:
         self.store = IndexStore(installation, number, closing)
         self.head = IndexHead()
         """Empty, it is the index of a journal that has yet to be scanned."""
+        self.pause: Pause = partial(asyncio.sleep, 0)
         self._installation, self._closing = installation, closing
         self._journal = Partition(topics.JOURNAL, number)
         self._reader: Reader | None = None
@@ -115,7 +117,7 @@ class PartitionIndex:
     async def snapshot_before(self, chain: str, segment: Segment) -> Snapshot:
         if segment.before is None:
             return Snapshot.empty(chain)
-        return await self.store.load(segment.before, Snapshot.model_validate_json)
+        return await self.store.snapshot(segment.before, self.pause)
 
     async def commit_steps(self, chain: str, commit: str, until: int) -> list[CommitStep]:
         """From the first segment that names the commit, up to that position."""
@@ -149,7 +151,7 @@ class PartitionIndex:
             segment = await anext(found, None)
         if segment is None or segment.after is None:
             return None
-        snapshot = await self.store.load(segment.after, Snapshot.model_validate_json)
+        snapshot = await self.store.snapshot(segment.after, self.pause)
         return Unarchived(chain=chain, version=version, renders=snapshot.trails.renders.get(version, {}))
 
     async def records(self, ranges: Iterable[Range], keys: Collection[str]) -> AsyncGenerator[Record]:

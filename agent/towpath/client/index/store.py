@@ -2,9 +2,10 @@
 
 import asyncio
 import base64
+import io
 import zlib
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import NamedTuple, TypeVar
 
 from pydantic_core import from_json
@@ -18,8 +19,11 @@ from towpath.model.errors import PermanentError
 from towpath.model.events.index import INDEX_FORMAT, IndexPart
 from towpath.model.events.storage import PART_SIZE, text_in
 from towpath.views.history.segments import IndexHead, Stored
+from towpath.views.history.snapshots import Snapshot
 
 T = TypeVar("T")
+Pause = Callable[[], Awaitable[None]]
+"""Awaited after each small piece of work, to let other tasks run."""
 
 HEAD = "_head"
 _MOST_AFTER_THE_HEAD = 4096
@@ -73,6 +77,16 @@ class IndexStore:
     async def load(self, stored: Stored, parse: Callable[[bytes], T]) -> T:
         return _parsed(await self.pieces(stored), parse)
 
+    async def snapshot(self, stored: Stored, pause: Pause) -> Snapshot:
+        pieces = await self.pieces(stored)
+        with _reading():
+            lines = io.BytesIO(await asyncio.to_thread(text_in, pieces))
+            snapshot = Snapshot.model_validate_json(lines.readline())
+            for line in lines:
+                await pause()
+                snapshot.add_line(line)
+        return snapshot
+
     async def pieces(self, stored: Stored) -> list[str]:
         pieces = []
         try:
@@ -88,7 +102,7 @@ class IndexStore:
             raise IndexDamaged(f"the index has lost what it had at {place}")
         return pieces
 
-    async def save(self, signer: Signer, name: str, text: bytes) -> Stored:
+    async def save(self, signer: Signer, name: str, text: bytes | bytearray) -> Stored:
         """Compaction drops what was saved under that name before."""
         number, pieces = self._partition.number, await asyncio.to_thread(_pieces_of, text)
         parts = [
@@ -112,7 +126,7 @@ class IndexStore:
             self._fetched = {one.offset: one async for one in self._reader.drain({self._partition: end})}
 
 
-def _pieces_of(text: bytes) -> list[str]:
+def _pieces_of(text: bytes | bytearray) -> list[str]:
     """Compressed harder than a checkpoint, since it is kept for ever and nothing waits for it."""
     content = base64.b64encode(zlib.compress(text)).decode()
     return [content[start : start + PART_SIZE] for start in range(0, len(content), PART_SIZE)]
@@ -123,7 +137,13 @@ def _hash_of(pieces: list[str]) -> str:
 
 
 def _parsed(pieces: list[str], parse: Callable[[bytes], T]) -> T:
-    try:
+    with _reading():
         return parse(text_in(pieces))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except ValueError:
         raise IndexDamaged("the index holds something that this Towpath cannot read") from None

@@ -94,12 +94,14 @@ class _Search:
 
 
 class HistoryCache:
-    """All its work can be cut short at any await, and is kept. So no page waits long for a long read."""
+    """Its work is kept when it is cut short. So no page waits long for a long read."""
 
     def __init__(self, journal: SharedFollower) -> None:
         self._journal = journal
         self._partitions: dict[int, _Partition] = defaultdict(_Partition)
         self._reading = asyncio.Lock()
+        self._patience = asyncio.timeout(None)
+        """Of the call that is reading."""
         self._told: LRUCache[tuple[str, int], tuple[int, list[_Told]]] = LRUCache(
             MOST_KEPT, getsizeof=lambda kept: len(kept[1]) + 1
         )
@@ -112,7 +114,8 @@ class HistoryCache:
     ) -> HistoryExcerpt:
         search, is_reading = _Search(visibility, selection, skip + most + 1), True
         with suppress(TimeoutError, IndexDamaged):
-            async with asyncio.timeout(PATIENCE_SECONDS), self._reading:
+            async with asyncio.timeout(PATIENCE_SECONDS) as patience, self._reading:
+                self._patience = patience
                 try:
                     await self._search(search)
                 except IndexDamaged:
@@ -191,7 +194,13 @@ class HistoryCache:
             return self._told[key][1]
         # An open segment may have been read beyond where the coordinator has since closed it.
         if (replay := self._replays.get(key)) is None or replay.records > segment.records:
-            snapshot, narrator = await index.snapshot_before(chain, segment), Narrator({})
+            # Half a snapshot cannot be kept, so a large one would never be read within the time.
+            deadline = self._patience.when()
+            self._patience.reschedule(None)
+            try:
+                snapshot, narrator = await index.snapshot_before(chain, segment), Narrator({})
+            finally:
+                self._patience.reschedule(deadline)
             narrator.resume(snapshot)
             links = PartitionState(chains={chain: Chain(position=snapshot.position, head=snapshot.head)})
             replay = self._replays[key] = _Replay(narrator, links, deque(maxlen=_MOST_OF_A_SEGMENT))

@@ -1,5 +1,7 @@
 """A chain as it was after some entry, with all that a view needs to go on from there."""
 
+from collections.abc import Iterator
+
 from pydantic import Field
 
 from towpath.model.base import Model, Mutable
@@ -7,12 +9,21 @@ from towpath.model.documents.kinds import Document
 from towpath.model.events.envelope import Event
 from towpath.model.events.facts import Fact, ReleaseUnarchived, TargetReported
 from towpath.model.events.requests import SYSTEM
-from towpath.model.state.app import AppState
+from towpath.model.state.app import AppState, EnvironmentState
+from towpath.model.state.rollout import Rollout
 from towpath.rules.auth.visibility import Visibility
 from towpath.rules.config.configuration import Configuration
 from towpath.views.history.commits import CommitStep
 from towpath.views.history.deliveries import Deliveries
 from towpath.views.history.trails import Renders, Trails
+
+
+class _Piece(Model):
+    """Of a snapshot."""
+
+    rollouts: dict[int, Rollout] = Field(default_factory=dict)
+    environments: dict[str, EnvironmentState] = Field(default_factory=dict)
+    renders: dict[str, Renders] = Field(default_factory=dict)
 
 
 class Snapshot(Mutable):
@@ -38,6 +49,24 @@ class Snapshot(Mutable):
     @classmethod
     def empty(cls, chain: str) -> "Snapshot":
         return cls(chain=chain, state=AppState(app=chain))
+
+    def lines(self) -> Iterator[bytes]:
+        """As it is stored. With thousands of targets, one JSON text would stall a process for seconds."""
+        apart = {"state": {"rollouts", "environments"}, "trails": {"renders"}}
+        yield self.model_dump_json(exclude=apart, exclude_none=True).encode()
+        pieces = [
+            *(_Piece(rollouts={number: one}) for number, one in self.state.rollouts.items()),
+            *(_Piece(environments={name: one}) for name, one in self.state.environments.items()),
+            *(_Piece.model_construct(renders={name: one}) for name, one in self.trails.renders.items()),
+        ]
+        yield from (one.model_dump_json(exclude_none=True).encode() for one in pieces)
+
+    def add_line(self, line: bytes) -> None:
+        """Any but the first, which is the snapshot itself."""
+        piece = _Piece.model_validate_json(line)
+        self.state.rollouts |= piece.rollouts
+        self.state.environments |= piece.environments
+        self.trails.renders |= piece.renders
 
 
 class Unarchived(Model):
