@@ -13,8 +13,8 @@ async def start_traffic(tmp_path):
     """Drills break too much to share a sandbox."""
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(clusters, apps, *flags, bus="kafka"):
-            sandbox = stack.enter_context(running_sandbox(tmp_path / "sandbox", clusters, bus, *flags))
+        async def start(clusters, apps, *flags, bus="kafka", running=running_sandbox):
+            sandbox = stack.enter_context(running(tmp_path / "sandbox", clusters, bus, *flags))
             settings = load_settings(sandbox.folder / "towpath.yaml", {})
             traffic = Traffic(sandbox, settings, await stack.enter_async_context(connect(settings)), apps)
             await traffic.set_up()

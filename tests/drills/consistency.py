@@ -23,10 +23,11 @@ def is_at_rest(follower):
     return not is_busy and all(one.state in ("healthy", "empty") for one in targets)
 
 
-async def check_consistency(traffic):
+async def check_consistency(traffic, *, with_plans=True):
     """Gives how many rollouts ended in which way."""
     follower = await traffic.wait_for(is_at_rest)
-    await _check_plans(traffic)
+    if with_plans:
+        await _check_plans(traffic)
     assert traffic.sandbox.towpath("journal", "verify", "-o", "json").json["intact"]
     journal = defaultdict(list)
     async for event in read_history(traffic.installation, traffic.apps):

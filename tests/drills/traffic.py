@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, eventually
 from towpath.client.bus_follower import follow
 from towpath.client.plans import plan
 from towpath.client.requests import send, signing_key
@@ -31,12 +31,14 @@ class Traffic:
 
     def __init__(self, sandbox, settings, installation, apps):
         self.sandbox, self.installation, self.apps = sandbox, installation, apps
-        self.parts = Sandbox(sandbox.folder)
+        self.settings, self.parts = settings, Sandbox(sandbox.folder)
         self.digests = {}
         self.built = defaultdict(dict)
         """The image of each version, by app."""
         self.accepted = set()
         self.replicas = 1
+        self.in_prod = defaultdict(dict)
+        """By app, fields that its `prod` has beside or in place of the usual ones."""
         self._key = signing_key(settings)
         self._numbers, self._pull_requests = itertools.count(1), itertools.count()
         self._repository, self._pushing = Repository(sandbox.repo.path), asyncio.Lock()
@@ -125,11 +127,41 @@ class Traffic:
         except (TimeoutError, TemporaryError):
             raise AssertionError(self.sandbox.towpath("status", expect=None).text) from None
 
-    async def deliver(self, image="a"):
-        """Releases every app, and waits until production runs that."""
-        versions = {app: await self.release(app, image) for app in self.apps}
-        await self.wait_for(lambda follower: all(runs(follower, *one) for one in versions.items()))
+    async def deliver(self, image="a", apps=None):
+        """Releases these apps or all, and waits until production runs that."""
+        versions = {app: await self.release(app, image) for app in apps or self.apps}
+        await self.arrival_of(**versions)
         return versions
+
+    async def arrival_of(self, **versions):
+        await self.wait_for(lambda follower: all(runs(follower, *one) for one in versions.items()))
+
+    async def release_for_approval(self, app, image):
+        """Gives a release that is prepared in production, and waits there."""
+        self.in_prod[app]["approval"] = {"allowSelf": True}
+        await self.configure()
+        version = await self.release(app, image)
+        await self.wait_for(lambda follower: awaits_approval(follower, app))
+        return version
+
+    async def stall(self, app, cluster, image, environment="prod"):
+        """Gives a release that is being applied there, until that cluster's node is started again."""
+        self.parts.supervisor.pause(f"node-{cluster}")
+        version = await self.release(app, image)
+        await eventually(lambda: self.live_version(app, cluster, environment) == version)
+        return version
+
+    def deployment(self, app, cluster, environment="prod"):
+        return self.sandbox.clusters[cluster].get("deployment", "web", f"{app}-{environment}")
+
+    def live_version(self, app, cluster, environment="prod"):
+        found = self.deployment(app, cluster, environment)
+        return found and found["spec"]["template"]["metadata"]["labels"]["version"]
+
+    def scale(self, app, cluster, replicas):
+        """By hand, so that it is drift."""
+        place = ("deployment/web", "--namespace", f"{app}-prod")
+        self.sandbox.kubectl(cluster, "scale", *place, f"--replicas={replicas}")
 
     def _pipeline(self, app):
         environments = [
@@ -137,6 +169,7 @@ class Traffic:
                 "name": name,
                 "targets": [{"cluster": one, "namespace": f"{app}-{name}"} for one in self.clusters_of(name)],
                 "rollout": {"onFailure": "rollback", "waves": [1]},
+                **(self.in_prod[app] if name == "prod" else {}),
             }
             for name in ENVIRONMENTS
         ]
@@ -164,6 +197,14 @@ class Traffic:
 async def pause(seconds, until):
     with suppress(TimeoutError):
         await asyncio.wait_for(until.wait(), seconds)
+
+
+def awaits_approval(follower, app):
+    return any(
+        any(wait.gate == "approval" for wait in rollout.waits)
+        and all(leg.preparation for leg in rollout.legs.values())
+        for rollout in follower.app(app).open_rollouts("prod")
+    )
 
 
 def runs(follower, app, version):

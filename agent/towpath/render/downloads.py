@@ -17,7 +17,7 @@ from towpath.render.context import RenderContext
 from towpath.runtime.files import MAX_FILE_BYTES, read_secret, replace_file
 from towpath.runtime.http import WEB_ERRORS, busy, http_session, proxy_for, web_failure
 from towpath.runtime.settings.git import Login
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 MAX_REDIRECTS = 5
 
@@ -134,7 +134,7 @@ async def _get(
     if login and login.password_file:
         basic = base64.b64encode(f"{login.username}:{read_secret(login.password_file)}".encode()).decode()
         url, headers = without_user(url), headers | {"Authorization": f"Basic {basic}"}
-    trusted = trusting(login.ca_file, only=True) if login and login.ca_file else True
+    trusted = web_trust(login.ca_file if login else None, only=True)
     # Not by aiohttp's `trust_env`, which would bring the logins of ~/.netrc too.
     proxy = proxy_for(URL(url))
     return await session.get(url, headers=headers, ssl=trusted, proxy=proxy, allow_redirects=False)
