@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
 
@@ -10,6 +11,7 @@ import pytest
 from tests.git.servers import serving
 from tests.render.checkouts import Checkout, chart, config_map, objects, write_files
 from tests.support.services import run
+from towpath.agent import lease
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Message, Partition, Topic
 from towpath.git.cache import GitMirrors
@@ -160,6 +162,12 @@ async def test_a_render(disk, kind, tmp_path):
             return work
 
         await sweep(disk, "pages", begin)
+
+
+@each_resource
+def test_an_agent_takes_a_name_for_its_lease(disk, resource):
+    with disk.leaving(**{resource: 0}), lease._identity(disk.folder / "cache") as name:
+        assert re.search(r"-[0-9a-f]{12}$", name)
 
 
 async def test_the_embedded_bus_stores_all_of_a_commit_or_nothing(disk):
