@@ -6,9 +6,8 @@ from collections import Counter, defaultdict
 from tests.drills.traffic import BAD_IMAGE, ENVIRONMENTS, PLANNED_IMAGE
 from tests.support.services import run
 from tests.support.waiting import PATIENCE, eventually
-from towpath.bus import topics
-from towpath.bus.interface import Partition
 from towpath.client.journal import read_history
+from towpath.coordinator.routes import stored_orders
 from towpath.images.addresses import keeping_tag
 from towpath.model.events import facts
 from towpath.views.status.overview import view_status
@@ -27,7 +26,7 @@ async def check_consistency(traffic, *, with_plans=True):
     """Gives how many rollouts ended in which way."""
     follower = await traffic.wait_for(is_at_rest)
     if with_plans:
-        await _check_plans(traffic)
+        await _check_plans(traffic, follower.configuration)
     assert traffic.sandbox.towpath("journal", "verify", "-o", "json").json["intact"]
     journal = defaultdict(list)
     async for event in read_history(traffic.installation, traffic.apps):
@@ -49,16 +48,17 @@ async def check_consistency(traffic, *, with_plans=True):
     return Counter(f"{one.kind} {one.outcome}" for one in endings)
 
 
-async def _check_plans(traffic):
+async def _check_plans(traffic, configuration):
     """That none has changed an object or made a release shows in the other checks."""
 
     async def is_answered():
         return await traffic.plan(traffic.apps[0]) in ("accepted", "refused")
 
     async def no_order_stands():
-        places = [Partition(topics.promotions(name)) for name in traffic.sandbox.clusters]
-        async with traffic.installation.bus.reader(dict.fromkeys(places, 0)) as reader:
-            last = {(one.partition, one.key): one.value async for one in reader.drain()}
+        routes = {name: name in configuration.relayed for name in traffic.sandbox.clusters}
+        orders = stored_orders(traffic.installation.bus, routes)
+        last = {(cluster, one.key): one.value async for cluster, one in orders}
+        assert last, "the orders are looked for where they are"
         return not any(order for (_, key), order in last.items() if "/prepare/plan-" in key)
 
     await eventually(is_answered, PATIENCE)

@@ -30,8 +30,14 @@ RESTARTS = [
 ]
 # How far the last sample may lie above the first. Python's blocks only help to explain a rise in memory.
 ALLOWED_GROWTH = {
-    "MiB": 8, "tasks": 2, "files": 2, "threads": 4, "children": 0,
-    "entries": 0, "KiB": 64, "thousand blocks": float("inf"),
+    "MiB": 8,
+    "tasks": 2,
+    "files": 2,
+    "threads": 4,
+    "children": 0,
+    "entries": 0,
+    "KiB": 64,
+    "thousand blocks": float("inf"),
 }
 
 
