@@ -57,7 +57,7 @@ async def measure(context: Bench) -> list[Result]:
 
         contenders = {"Towpath": towpath, "bare loop": bare}
         measured, baseline = await interleave(contenders, context.rounds(7), warm_ups=2, unit="/s")
-    return [Result.at_least(1 / 3, "statuses handled by one coordinator", measured, baseline)]
+    return [Result.at_least(0.4, "statuses handled by one coordinator", measured, baseline)]
 
 
 async def _answers(fleet: Fleet, orders: Reader, count: int) -> list[Message]:

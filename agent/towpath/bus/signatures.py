@@ -40,7 +40,8 @@ class Signer:
 
     def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
         attributes.setdefault("id", os.urandom(16).hex())
-        attributes.setdefault("time", datetime.now(UTC))
+        if "time" not in attributes:
+            attributes["time"] = datetime.now(UTC)
         return event_of(type(data))(
             source=self._source,
             type=data.event_type,
@@ -78,9 +79,9 @@ def event_of(payload: type[P]) -> type[Event[P]]:
 
 
 def open_event(
-    record: Record, installation: str, trusted_keys: Container[str], expected: Iterable[type[P]]
+    record: Record, installation: str, trusted_keys: Container[str], expected: Iterable[type[P]], *, is_verified: bool = False
 ) -> Event[P]:
-    """Nothing is parsed before the signature has been checked."""
+    """Nothing is parsed before the signature has been checked. `is_verified` says that the caller has."""
     key, signature = record.headers.get(KEY_HEADER), record.headers.get(SIGNATURE_HEADER)
     if record.value is None:
         raise Unacceptable("empty", "it has no value")
@@ -88,7 +89,7 @@ def open_event(
         raise Unacceptable("unsigned", "it is not signed")
     if key not in trusted_keys:
         raise Unacceptable("unknown-key", f"it is signed with {key[:60]}, which is not a known key")
-    if not is_signed_by(key, signature, record.value):
+    if not (is_verified or is_signed_by(key, signature, record.value)):
         raise Unacceptable("bad-signature", "its signature does not match its bytes")
     event = _parse(record.value, expected)
     if event.installation != installation:

@@ -85,11 +85,11 @@ class Intake:
         self._plan_kilobytes = RateLimit(10 * _PLAN_KILOBYTES_PER_MINUTE, _PLAN_KILOBYTES_PER_MINUTE)
         self._withdrawals = Withdrawals(context.installation.bus, context.signer, self._open_request)
 
-    async def take(self, record: Record, world: World) -> str | None:
+    async def take(self, record: Record, world: World, is_verified: bool) -> str | None:
         """Gives the app that it concerned, if it reached the rules."""
         try:
             if record.partition.topic == topics.STATUS:
-                return self._take_status(record, world)
+                return self._take_status(record, world, is_verified)
             return await self._take_request(record, world)
         except Unacceptable as refusal:
             self.refuse(record, refusal)
@@ -136,9 +136,9 @@ class Intake:
             )
         self._answers = []
 
-    def _take_status(self, record: Record, world: World) -> str | None:
+    def _take_status(self, record: Record, world: World, is_verified: bool) -> str | None:
         clusters = world.configuration.cluster_by_key
-        event = open_event(record, self._context.installation.name, clusters, [Status])
+        event = open_event(record, self._context.installation.name, clusters, [Status], is_verified=is_verified)
         if (signer := clusters[record.headers[KEY_HEADER]]) != event.data.cluster:
             raise Unacceptable("other-cluster", f"{signer} reported on {event.data.cluster}")
         if self._forward(record, event.data.app):

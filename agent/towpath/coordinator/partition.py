@@ -22,6 +22,7 @@ from towpath.coordinator.key_rotation import orders_signed_anew
 from towpath.coordinator.pacing import TICK_SECONDS
 from towpath.coordinator.shared_state import SharedState
 from towpath.coordinator.transaction import Transaction
+from towpath.coordinator.verify_ahead import verified_ahead
 from towpath.model.errors import TemporaryError
 from towpath.model.events.requests import SYSTEM, RevisionAdopted
 from towpath.model.state.app import CurrentVersions
@@ -236,16 +237,21 @@ class _Ownership:
     async def _take(self, records: list[Record]) -> tuple[set[str], set[str]]:
         """Gives the apps that had a request, and those that had a status."""
         asked, told = set[str](), set[str]()
-        for record in records:
+        world = self._world()
+        for record, is_verified in verified_ahead(records, world.configuration.cluster_by_key):
             self._consumed[record.partition] = record.offset + 1
             if (record.partition, record.offset) in self._quarantine:
                 self._intake.refuse(
                     record, Unacceptable("fault", "the coordinator failed on it; see its log")
                 )
                 continue
+            is_status = record.partition.topic == topics.STATUS
             with self._suspecting((record.partition, record.offset)):
-                if app := await self._intake.take(record, self._world()):
-                    (told if record.partition.topic == topics.STATUS else asked).add(app)
+                app = await self._intake.take(record, world if is_status else self._world(), is_verified)
+            if app:
+                (told if is_status else asked).add(app)
+            # Statuses change nothing of the world, and are taken without a pause.
+            world = world if is_status else self._world()
         return asked, told
 
     async def _advance_those_due(self, asked: set[str], told: set[str], world: World) -> None:

@@ -21,6 +21,8 @@ from towpath.model.events.requests import SYSTEM
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.engine import Decided, Engine
 
+_ROUTINE = (facts.TargetReported, facts.ChangesListed)
+
 
 class Transaction:
     def __init__(self, signer: Signer, engine: Engine) -> None:
@@ -93,7 +95,7 @@ class Transaction:
             if message.topic == topics.JOURNAL:
                 self._engine.partition_state.offset = offset + 1
         _log_entries(decided)
-        for one in decided:
+        for one in (one for one in decided if type(one.fact) not in _ROUTINE):
             metrics.count(one, self._engine.partition_state.app(one.key))
         return len(decided)
 
@@ -103,7 +105,7 @@ def _log_entries(entries: Iterable[Decided]) -> None:
     log = structlog.get_logger().bind()
     takes_routine = log.is_enabled_for(logging.DEBUG)
     for decided in entries:
-        if takes_routine or not isinstance(decided.fact, facts.TargetReported | facts.ChangesListed):
+        if takes_routine or type(decided.fact) not in _ROUTINE:
             _log_entry(log, decided)
 
 

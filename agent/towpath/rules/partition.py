@@ -9,6 +9,7 @@ from towpath.model.events.facts import Fact, HoldsChanged, RequestAnswered, Sess
 from towpath.model.events.requests import SYSTEM, Answer
 from towpath.model.events.status import Hold
 from towpath.model.state.app import AppState
+from towpath.model.state.rollout import OftenChanged
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.evolve import evolve
 
@@ -18,7 +19,7 @@ class Answered(Model):
     expires: datetime
 
 
-class Chain(Mutable):
+class Chain(OftenChanged):
     position: int = 0
     head: str | None = None
     """The SHA-256 of the last entry."""

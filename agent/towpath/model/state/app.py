@@ -21,6 +21,7 @@ from towpath.model.state.rollout import (
     CheckResult,
     Definition,
     Kind,
+    OftenChanged,
     Order,
     Outcome,
     Return,
@@ -140,7 +141,7 @@ class Archived(Model):
     """The entry with all the rest is at or soon after this journal offset."""
 
 
-class TargetState(Mutable):
+class TargetState(OftenChanged):
     """The last apply or remove that a target was sent, and what its agent says is there."""
 
     target: Target

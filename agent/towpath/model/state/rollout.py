@@ -8,7 +8,7 @@ While it is `preparing` it changes nothing, waits at gates and follows the confi
 """
 
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
@@ -138,7 +138,14 @@ def has_begun(report: Report) -> bool:
     return report.phase in ("applying", "succeeded", "failed")
 
 
-class Order(Mutable):
+class OftenChanged(Mutable):
+    """Every status assigns to it. pydantic's own assignment notes which fields were set, which nobody asks."""
+
+    if not TYPE_CHECKING:
+        __setattr__ = object.__setattr__
+
+
+class Order(OftenChanged):
     """A promotion that was sent, and the last word on it."""
 
     epoch: int
