@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
+import re
 import uuid
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
 
 from benchmarks.admin import PATIENCE, Admin, document
 from benchmarks.bench import Bench
@@ -15,10 +18,12 @@ from towpath.client.bus_follower import follow
 from towpath.client.installation import BusInstallation, find_installation
 from towpath.coordinator.process import provide_topics
 from towpath.install.parties import FirstKeys, write_settings
+from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.loader import load_settings
 from towpath.runtime.settings.process import BusSettings, Settings
 from towpath.sandbox.processes import Part, python_command
 
+HEARTBEAT = AgentSettings().heartbeat
 _STARTED_AT_ONCE = 50
 # A request is one record.
 _CONFIGURED_AT_ONCE = 2500
@@ -47,22 +52,36 @@ class Fleet(Admin):
             while self._supervisor.process(self._name):
                 await asyncio.sleep(0.01)
 
+    def peak_mebibytes(self) -> float:
+        """The coordinator's, since its start."""
+        process = self._supervisor.process(self._name)
+        require(process, f"the coordinator has died; see {self._supervisor.log(self._name)}")
+        assert process
+        [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        return int(kilobytes) / 1024
+
     async def configure(
-        self, apps: Collection[str], environments: Mapping[str, Sequence[str]], *, approval: bool = False
+        self,
+        apps: Collection[str],
+        environments: Mapping[str, Sequence[str]],
+        *,
+        heartbeat: timedelta = HEARTBEAT,
+        **of_clusters: object,
     ) -> None:
         """Each app goes through the environments in turn. They name their clusters, which get stand-ins."""
         documents = []
         for name in dict.fromkeys(itertools.chain(*environments.values())):
-            self.agents[name] = agent = StandIn(name, self.settings)
+            self.agents[name] = agent = StandIn(name, self.settings, heartbeat=heartbeat)
             labels = {environment: "yes" for environment, names in environments.items() if name in names}
             documents.append(
-                document("Cluster", {"name": name, "labels": labels}, keys=[agent.signer.key.public])
+                document(
+                    "Cluster", {"name": name, "labels": labels}, keys=[agent.signer.key.public], **of_clusters
+                )
             )
         source = {"repo": "https://git.example.com/environments.git"}
         for app in apps:
             stages = [
                 {"name": name, "targets": [{"clusters": {name: "yes"}, "namespace": f"{app}-{name}"}]}
-                | ({"approval": {"allowSelf": True}} if approval else {})
                 for name in environments
             ]
             documents.append(document("Pipeline", {"name": app}, source=source, environments=stages))

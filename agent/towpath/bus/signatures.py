@@ -39,7 +39,8 @@ class Signer:
         self._source = source
 
     def event(self, data: P, subject: str | None = None, **attributes: Any) -> Event[P]:
-        attributes.setdefault("id", os.urandom(16).hex())
+        if "id" not in attributes:
+            attributes["id"] = os.urandom(16).hex()
         if "time" not in attributes:
             attributes["time"] = datetime.now(UTC)
         return event_of(type(data))(
@@ -79,7 +80,12 @@ def event_of(payload: type[P]) -> type[Event[P]]:
 
 
 def open_event(
-    record: Record, installation: str, trusted_keys: Container[str], expected: Iterable[type[P]], *, is_verified: bool = False
+    record: Record,
+    installation: str,
+    trusted_keys: Container[str],
+    expected: Iterable[type[P]],
+    *,
+    is_verified: bool = False,
 ) -> Event[P]:
     """Nothing is parsed before the signature has been checked. `is_verified` says that the caller has."""
     key, signature = record.headers.get(KEY_HEADER), record.headers.get(SIGNATURE_HEADER)

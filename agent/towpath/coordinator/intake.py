@@ -138,7 +138,9 @@ class Intake:
 
     def _take_status(self, record: Record, world: World, is_verified: bool) -> str | None:
         clusters = world.configuration.cluster_by_key
-        event = open_event(record, self._context.installation.name, clusters, [Status], is_verified=is_verified)
+        event = open_event(
+            record, self._context.installation.name, clusters, [Status], is_verified=is_verified
+        )
         if (signer := clusters[record.headers[KEY_HEADER]]) != event.data.cluster:
             raise Unacceptable("other-cluster", f"{signer} reported on {event.data.cluster}")
         if self._forward(record, event.data.app):

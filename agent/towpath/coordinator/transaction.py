@@ -1,6 +1,8 @@
 """What one transaction will hold: the engine's decisions as signed messages."""
 
+import itertools
 import logging
+import secrets
 from collections.abc import Iterable
 
 import structlog
@@ -30,6 +32,8 @@ class Transaction:
         self._messages: list[Message] = []
         self._decided: list[Decided] = []
         self._orders: list[tuple[str, Message]] = []
+        # Unlike the system's randomness, a count takes no call to the kernel for each entry.
+        self._ids = map("{:032x}".format, itertools.count(secrets.randbits(127)))
 
     def add(self, message: Message) -> None:
         # The commit would refuse one that is too large as well, but could not say whose it was.
@@ -46,6 +50,7 @@ class Transaction:
             event = self._signer.event(
                 decided.fact,
                 decided.key,
+                id=next(self._ids),
                 time=decided.at,
                 position=chain.position + 1,
                 previous=chain.head,
@@ -59,7 +64,8 @@ class Transaction:
             order = Message(topics.promotions(cluster), key, None)
             if promotion:
                 trace = promotion.release.traceparent
-                order = self._signer.message(order.topic, key, promotion, traceparent=trace)
+                ordered = self._signer.event(promotion, key, id=next(self._ids), traceparent=trace)
+                order = self._signer.seal(order.topic, key, ordered)
                 # Whichever route it takes, now or after a move.
                 routes.placed(order, cluster, is_relayed=True).require_fitting()
             self._orders.append((cluster, order))

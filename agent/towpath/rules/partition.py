@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from pydantic import Field
 
 from towpath.model.base import Model, Mutable
+from towpath.model.compact import CompactMutable
 from towpath.model.events.facts import Fact, HoldsChanged, RequestAnswered, SessionEnded
 from towpath.model.events.requests import SYSTEM, Answer
 from towpath.model.events.status import Hold
 from towpath.model.state.app import AppState
-from towpath.model.state.rollout import OftenChanged
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.evolve import evolve
 
@@ -19,7 +19,7 @@ class Answered(Model):
     expires: datetime
 
 
-class Chain(OftenChanged):
+class Chain(CompactMutable):
     position: int = 0
     head: str | None = None
     """The SHA-256 of the last entry."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from towpath.model.base import Duration, Model, Name, Values
+from towpath.model.compact import Compact
 from towpath.model.documents.customization import Customization
 from towpath.model.documents.handover import FormerOwner
 from towpath.model.documents.objects import FieldSelector, ImageRule
@@ -37,7 +38,7 @@ VALUES_FROM = "values-from"
 SUBSTITUTE = "substitute"
 
 
-class Target(Model):
+class Target(Compact):
     cluster: Name
     namespace: Name
     labels: dict[str, str] = Field(default_factory=dict)

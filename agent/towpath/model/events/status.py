@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from towpath.model.base import Duration, Model, Name
+from towpath.model.compact import Compact
 from towpath.model.events.envelope import Payload
 from towpath.model.state.release_inputs import Pins, Tags
 from towpath.model.text.wording import listing
@@ -42,7 +43,7 @@ class Change(Model):
     note: str = ""
 
 
-class ImageUse(Model):
+class ImageUse(Compact):
     name: str
     """What it is called across environments: its `--image` or pipeline name, or else its repository."""
     reference: str
@@ -83,7 +84,7 @@ class CommitLog(Model):
     is_cut: bool = False
 
 
-class Preparation(Model):
+class Preparation(Compact):
     render: str
     """A keyed hash of everything that would be applied."""
     pins: Pins
@@ -100,7 +101,7 @@ class Preparation(Model):
     """The journal leaves out one that another target of the rollout has told."""
 
 
-class StepResult(Model):
+class StepResult(Compact):
     name: str
     outcome: Literal["running", "succeeded", "failed"]
     expected: str = ""
@@ -130,7 +131,7 @@ class Addition(Model):
         return f"{self.subject}: {listing(self.fields)} (by {listing(self.managers)})"
 
 
-class Holding(Model):
+class Holding(Compact):
     """What a target's inventory says is there: the last apply that began, or what was put in its place."""
 
     epoch: int
@@ -168,7 +169,7 @@ def rollback_behind(holds: Holding | None, rollbacks: list[LocalRollback]) -> Lo
     return next((one for one in begun if (one.epoch, one.sequence) == rank), None)
 
 
-class Report(Model):
+class Report(Compact):
     """The state of one promotion. Each report is whole and replaces the one before."""
 
     phase: Phase

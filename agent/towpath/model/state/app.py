@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from towpath.model.base import Duration, Model, Mutable, Name, Values
+from towpath.model.compact import CompactMutable
 from towpath.model.documents.customization import Customization
 from towpath.model.events.envelope import Payload
 from towpath.model.events.promotion import FormerName, Mode, Recipe, Target
@@ -21,7 +22,6 @@ from towpath.model.state.rollout import (
     CheckResult,
     Definition,
     Kind,
-    OftenChanged,
     Order,
     Outcome,
     Return,
@@ -141,7 +141,7 @@ class Archived(Model):
     """The entry with all the rest is at or soon after this journal offset."""
 
 
-class TargetState(OftenChanged):
+class TargetState(CompactMutable):
     """The last apply or remove that a target was sent, and what its agent says is there."""
 
     target: Target

@@ -8,11 +8,12 @@ While it is `preparing` it changes nothing, waits at gates and follows the confi
 """
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from towpath.model.base import Model, Mutable
+from towpath.model.compact import Compact, CompactMutable
 from towpath.model.documents.pipeline import RolloutPolicy, count_of
 from towpath.model.events.promotion import Action, DryRun, Recipe, Stage, Target, promotion_id
 from towpath.model.events.status import Effect, Preparation, Problem, Report
@@ -78,7 +79,7 @@ class CheckResult(Model):
         return f"{'passed' if self.passed else 'failed'} {self.attribution.in_words}{link}"
 
 
-class Return(Model):
+class Return(Compact):
     """What one target is taken back to, or has removed."""
 
     version: str
@@ -116,14 +117,14 @@ class Suspension(Model):
         return not self.clusters or cluster in self.clusters
 
 
-class Shown(Model):
+class Shown(Compact):
     """What a target's plan was made against, and what it listed."""
 
     render_there: str | None = None
     changes: str | None = None
 
 
-class Changes(Model):
+class Changes(Compact):
     """Cites the entry that lists a promotion's changes, which is too large to keep in memory."""
 
     near: int
@@ -138,14 +139,7 @@ def has_begun(report: Report) -> bool:
     return report.phase in ("applying", "succeeded", "failed")
 
 
-class OftenChanged(Mutable):
-    """Every status assigns to it. pydantic's own assignment notes which fields were set, which nobody asks."""
-
-    if not TYPE_CHECKING:
-        __setattr__ = object.__setattr__
-
-
-class Order(OftenChanged):
+class Order(CompactMutable):
     """A promotion that was sent, and the last word on it."""
 
     epoch: int
@@ -195,7 +189,7 @@ class Order(OftenChanged):
         return self.phase == "succeeded" and self.report is not None and self.report.healthy is not False
 
 
-class Leg(Mutable):
+class Leg(CompactMutable):
     """One target's part in a rollout."""
 
     target: Target
