@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import cached_property, wraps
-from typing import Any, Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
 from pydantic import Field
 
@@ -132,6 +132,9 @@ class Configuration(Model):
             invitations=self._invitations_after(fact, at),
             revoked_keys=revoked_keys,
         )
+
+    def with_documents(self, documents: dict[str, Document]) -> "Configuration":
+        return self._with(documents=documents)
 
     def _with(self, **changes: Any) -> "Configuration":
         """Not `model_copy`, which would take every cached property along."""
@@ -288,8 +291,9 @@ class Configuration(Model):
         return {}
 
     def _named(self, kind: type[D]) -> dict[str, D]:
-        found = (document for _, document in sorted(self.documents.items()))
-        return {document.name: document for document in found if isinstance(document, kind)}
+        prefix = f"{kind.__name__}/"
+        titles = sorted(title for title in self.documents if title.startswith(prefix))
+        return {title[len(prefix) :]: cast("D", self.documents[title]) for title in titles}
 
     def _resolve(self, pipeline: Pipeline) -> dict[str, Environment]:
         shared = self.environment_sets.get(pipeline.spec.environments_from or "")

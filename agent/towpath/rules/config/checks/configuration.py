@@ -21,6 +21,7 @@ from towpath.rules.config.checks.environments import Anything, unknown_names
 from towpath.rules.config.checks.pipelines import check_environment_set, check_pipeline
 from towpath.rules.config.checks.placeholders import fault_in
 from towpath.rules.config.checks.products import check_app_name, check_product
+from towpath.rules.config.checks.samples import with_sample_of_clusters
 from towpath.rules.config.checks.sizes import check_size
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.notifications import check_notification
@@ -44,16 +45,16 @@ def check_configuration(
     """
     context = CheckContext(configuration, incomplete, changed, admins)
     affects_all = changed is None or any(title.startswith(_READ_BY_PIPELINES) for title in changed)
-    affected = [
-        one for title, one in configuration.documents.items() if affects_all or title in (changed or ())
-    ]
+    sample = configuration if changed is None else with_sample_of_clusters(configuration, changed)
+    affected = [one for title, one in sample.documents.items() if affects_all or title in (changed or ())]
+    of_sample = CheckContext(sample, incomplete, changed, admins)
     # First, because the other checks look at every target.
     mistakes = [
         mistake
         for one in affected
         if isinstance(one, Pipeline | EnvironmentSet)
         for mistake in check_size(configuration, one)
-    ] or [mistake for document in affected for mistake in _check_document(context, document)]
+    ] or [mistake for document in affected for mistake in _check_document(of_sample, document)]
     return list(dict.fromkeys([*mistakes, *_check_keys(context)]))
 
 

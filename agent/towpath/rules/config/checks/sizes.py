@@ -3,11 +3,13 @@
 It goes by the rules as they are written and builds no target, so that far too many are refused at once.
 """
 
+import json
+
 from towpath.model.base import Model, canonical_json
 from towpath.model.documents.kinds import EnvironmentSet, Pipeline
 from towpath.model.documents.pipeline import Environment, TargetRule
 from towpath.rules.config.checks.context import Mistakes, Place
-from towpath.rules.config.configuration import Configuration
+from towpath.rules.config.configuration import Configuration, derived
 from towpath.rules.config.definition import clusters_by, recipe_of
 
 MOST_TARGETS = 20_000
@@ -15,6 +17,7 @@ MOST_TARGETS = 20_000
 LARGEST_PIPELINE = 16_000_000
 # An order also holds its release.
 LARGEST_ORDER = 900_000
+_SELECTION = {"cluster", "clusters"}
 
 
 def check_size(configuration: Configuration, document: Pipeline | EnvironmentSet) -> Mistakes:
@@ -48,6 +51,11 @@ def check_size(configuration: Configuration, document: Pipeline | EnvironmentSet
 
 def _count(configuration: Configuration, environment: Environment) -> int:
     """It stops once there are too many."""
+    if len(environment.targets) == 1:
+        [rule] = environment.targets
+        return len(_label_sizes(configuration, rule.model_dump_json(include=_SELECTION))) * len(
+            set(rule.all_namespaces)
+        )
     targets: set[tuple[str, str]] = set()
     for rule in environment.targets:
         for cluster in clusters_by(rule, configuration):
@@ -61,11 +69,18 @@ def _target_sizes(configuration: Configuration, environment: Environment) -> tup
     """At most what all targets take, and what one does, which has the values of every rule that names it."""
     together = values = labels = 0
     for rule in environment.targets:
-        if clusters := clusters_by(rule, configuration):
-            given, own = _given_by(rule), [len(canonical_json(one.metadata.labels)) for one in clusters]
-            together += len(rule.all_namespaces) * (sum(own) + given * len(clusters))
+        if own := _label_sizes(configuration, rule.model_dump_json(include=_SELECTION)):
+            given = _given_by(rule)
+            together += len(rule.all_namespaces) * (sum(own) + given * len(own))
             values, labels = values + given, max(labels, *own)
     return together, values + labels
+
+
+@derived
+def _label_sizes(configuration: Configuration, selection: str) -> list[int]:
+    """Many pipelines select the same clusters."""
+    clusters = clusters_by(TargetRule.model_construct(**json.loads(selection)), configuration)
+    return [len(canonical_json(one.metadata.labels)) for one in clusters]
 
 
 def _given_by(rule: TargetRule) -> int:
