@@ -37,7 +37,8 @@ _FAREWELL_SECONDS = 5
 _LARGEST_HEAD = 2**16
 _ACCEPTED_AT_ONCE = 32
 """uvloop accepts one connection per socket and turn of its loop, and a busy server's turns are long."""
-_BACKLOG = 4096
+_BACKLOG = 512
+"""Callers in a longer queue would have given up by the time that their handshake is worked on."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than between an agent's heartbeats, and than a load balancer keeps an idle connection."""
 
