@@ -10,7 +10,8 @@ import ssl
 import subprocess
 import time
 import uuid
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from tests.client.index.journals import Questions, StoredJournal, played
 from tests.images.network import proxied_network
 from tests.support.waiting import complete, eventually, until
 from towpath.bus import topics
@@ -31,6 +33,7 @@ from towpath.bus.connection import open_bus
 from towpath.bus.interface import Message, Partition, Topic
 from towpath.bus.kafka.wire.brokers import open_brokers
 from towpath.bus.topics import ProcessKind, rights_of
+from towpath.install.doctor.index import check_index
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.runtime.programs import find_program
 from towpath.runtime.retry import retry
@@ -347,16 +350,42 @@ async def test_a_wrong_setting_is_named(settings_for, listener, options, error, 
     assert caplog.records == []
 
 
-async def grant_rights(settings, role):
+async def grant_rights(settings, role, but=""):
     resources = {"topic": 2, "group": 3, "transactional-id": 5}
     operations = {"Read": 3, "Write": 4, "Create": 5, "DescribeConfigs": 10}
     patterns, allow = {"literal": 3, "prefixed": 4}, 3
     async with open_brokers(settings) as brokers:
         for right in rights_of(role, settings, ["lab"]):
-            for operation in right.operations:
+            for operation in right.operations if right.name != settings.prefix + but else ():
                 resource = (resources[right.resource], right.name, patterns[right.pattern])
                 request = CreateAclsRequest(*resource, f"User:{role}", "*", operations[operation], allow)
                 assert [code for code, _ in (await brokers.ask_any(request)).creation_responses] == [0]
+
+
+async def test_a_login_from_before_the_index_gets_its_answers_and_advice(settings_for):
+    admin = settings_for("PLAINTEXT")
+    viewer = settings_for("SASL_SSL", mechanism="PLAIN", username="viewer", password=PASSWORD)
+    await grant_rights(admin, ProcessKind.VIEWER, but=topics.INDEX)
+
+    async def may_read_the_journal():
+        with suppress(PermanentError):
+            return await own.partitions(topics.JOURNAL)
+
+    async with open_bus(admin) as bus, open_bus(viewer) as own:
+        await bus.create(topics.all_topics(1))
+        journal = StoredJournal(admin, bus, 1)
+        script = "pipeline shop\n  environments: [{name: dev, targets: [lab/shop]}]\nrelease shop 1"
+        await journal.add(played(script).journal)
+        await journal.index()
+        await eventually(may_read_the_journal)
+        installation = replace(journal.installation, bus=own)
+
+        await Questions(journal, installation).ask_some()
+        finding = await check_index(viewer, installation)
+
+    assert finding.state == "warning"
+    assert "Kafka denies access" in finding.message
+    assert "towpath topics --acls" in finding.remedy
 
 
 async def test_the_printed_acls_let_each_role_do_its_work_and_no_others(settings_for):
