@@ -7,7 +7,7 @@ import pytest
 
 from tests.coordinator.conftest import document
 from tests.server.test_invitations import invite, join_with
-from tests.server.test_relay import ORDERS, _elsewhere, bus_of, next_order
+from tests.server.test_relay import ORDERS, _elsewhere, bus_of, heartbeat, next_order
 from tests.support.waiting import PATIENCE
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
@@ -18,10 +18,12 @@ from towpath.client.audit.export import export_once
 from towpath.client.audit.export_file import Trust, open_export
 from towpath.client.bus_follower import follow
 from towpath.coordinator.journal_import import import_journal
+from towpath.coordinator.journal_move import move_journal
 from towpath.coordinator.routes import moved_orders, stored_orders
 from towpath.model.errors import PermanentError
 from towpath.model.events.configure import ConfigureRequest
 from towpath.model.events.promotion import Promotion
+from towpath.model.events.roll_call import ROLL_CALL_KEYS
 from towpath.server.errors import HttpError
 from towpath.server.relay import order_store
 from towpath.server.relay.order_store import OrderStore
@@ -163,6 +165,26 @@ async def test_an_import_puts_the_last_orders_into_the_shared_topic(server, tmp_
     async with open_bus(elsewhere) as bus:
         assert list(await standing(hub, "lab", is_shared=True, bus=bus)) == ["shop/dev/dev/desired"]
         assert await bus.describe([ORDERS.topic]) == {}
+
+
+async def test_a_move_to_another_bus_takes_the_shared_orders_along_and_no_roll_call(server, tmp_path):
+    hub = server.hub
+    await hub.release("1")
+    await hub.deploy("lab", "1")
+    await route(server, "https", "lab")
+    await hub.bus.publish_all([heartbeat(hub, "lab", "lab") for _ in range(50)])
+    async with hub.bus.reader({Partition(topics.HEARTBEATS): 0}) as reader, asyncio.timeout(PATIENCE):
+        while not any(one.key.startswith(ROLL_CALL_KEYS) for one in await reader.poll(1)):
+            pass
+    await hub.stop()
+    elsewhere = hub.settings.bus.model_copy(update={"url": f"sqlite:{tmp_path / 'new.db'}"})
+    settings = hub.settings.model_copy(update={"bus": elsewhere})
+    await move_journal(settings, hub.keys["coordinator"], tmp_path / "bus.db", elsewhere.prefix)
+    async with open_bus(elsewhere) as bus, bus.reader({Partition(topics.HEARTBEATS): 0}) as reader:
+        assert {record.key async for record in reader.drain()} == {"lab", "us"}
+        moved = await standing(hub, "lab", is_shared=True, bus=bus)
+    assert list(moved) == ["shop/dev/dev/desired"]
+    assert moved == await standing(hub, "lab", is_shared=True)
 
 
 @on_each_bus
