@@ -1,6 +1,7 @@
 """Which order counts for each key, and the task that serves it. A key that is stuck holds up no other."""
 
 import asyncio
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -165,6 +166,15 @@ class Dispatcher:
             Reporter(lane.order, self._outbox, driver.redactor).report(report)
 
     async def _serve(self, lane: _Lane) -> None:
+        try:
+            await self._carry_out(lane)
+        except asyncio.CancelledError as cancellation:
+            # A task group leaves these frames in a cycle, and with them every object of the release.
+            traceback.clear_frames(cancellation.__traceback__)
+            del lane
+            raise
+
+    async def _carry_out(self, lane: _Lane) -> None:
         await self._wait_for_former_names(lane.order)
         async with self._turn(lane.order.key):
             order = lane.order

@@ -174,9 +174,11 @@ class KubeTarget:
         `promotion` again it goes on where it was, and no hook or generated Job runs twice.
         """
         async with self._writing:
+            installer = Installer(self._context, delivery, policy, promotion, deadline, rollback, on_progress)
             try:
-                yield Installer(self._context, delivery, policy, promotion, deadline, rollback, on_progress)
+                yield installer
             finally:
+                installer.close()
                 self._observer.start_over()
 
     async def remove(

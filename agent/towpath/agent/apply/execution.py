@@ -75,6 +75,7 @@ class Execution:
         end = self._snapshot(self._attempt.phase)
         is_healthy = end.phase == "succeeded" and self.order.action == "apply"
         self._reporter.report(end.model_copy(update={"healthy": is_healthy or None}), self._attempt.changes)
+        self._update(changes=[])
         return end, []
 
     async def _get_going(self) -> tuple[Transition, str]:

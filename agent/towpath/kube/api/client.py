@@ -89,7 +89,11 @@ class Connection:
                 asked = response.headers.get("Retry-After", "")
                 await asyncio.sleep(min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 1)
             else:
-                raise error
+                try:
+                    raise error
+                finally:
+                    # Or it and this frame would keep each other, and those of all callers, in memory.
+                    del error
 
 
 @dataclass(frozen=True)

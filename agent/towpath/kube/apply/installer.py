@@ -7,7 +7,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -102,6 +102,11 @@ class Installer:
 
     async def uninstall(self, run_hooks: bool) -> Outcome:
         return await self._retrying(lambda: self._uninstall(run_hooks), "removed")
+
+    def close(self) -> None:
+        """Its parts call back into it, so its objects would stay until the next full garbage collection."""
+        with suppress(AttributeError):
+            del self._batches, self._hooks
 
     def _seconds_before_failure_hooks(self, hooks: list[Hook]) -> float | None:
         """The usual way to fail is to run out of time, and Argo CD's SyncFail hooks need some too."""

@@ -262,6 +262,8 @@ class Inventory:
         self.state.succeeded = self.state.renders[-1].succeeded = True
         self.state.rebuilt = False
         await self.save()
+        for earlier in self.state.renders[:-1]:
+            self._context.deliveries.forget((self._context.owner, earlier.seal))
 
     async def erase(self) -> None:
         self.state.renders = []

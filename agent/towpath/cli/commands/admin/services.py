@@ -1,5 +1,6 @@
 """The processes of an installation. Each runs until it is told to stop."""
 
+import gc
 import os
 import shlex
 from collections.abc import Awaitable, Callable
@@ -33,6 +34,8 @@ def agent(config: ConfigFile = None) -> None:
 
     if not (settings := load_settings(config)).joins_by_invitation:
         check_settings(settings)
+    # By default a million objects come between two full collections, and what a release replaces is old.
+    gc.set_threshold(gc.get_threshold()[0], 4, 4)
     _run(run_agent, settings, complete=as_member)
 
 
