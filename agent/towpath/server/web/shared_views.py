@@ -23,7 +23,7 @@ T = TypeVar("T")
 LARGE = 200
 """With fewer targets or clusters, each viewer gets a view of their own at once."""
 _PER_SECOND = 3000
-"""A live page of this many is updated once a second at most, which takes about a fifth of a core."""
+"""A live page of this many is updated once a second at most, which leaves most of a core to others."""
 _LONGEST_PAUSE_SECONDS = 4.0
 _KEEP_SECONDS = 6.0
 """Silence and the end of a freeze make no entry, so a large view is this late with them at most."""

@@ -22,7 +22,7 @@ from towpath.rules.rollout.preflight import plan_digest, warnings_for
 from towpath.rules.world import World
 from towpath.views.grouping import TargetFilter, alike
 from towpath.views.why.progress import Stop, entries_of, stop_at, stop_of
-from towpath.views.why.rollouts import TargetProgress
+from towpath.views.why.rollouts import TargetProgress, view_progress
 
 Changes = Mapping[str, list[Change]]
 """By promotion id."""
@@ -132,21 +132,30 @@ def view_dry_run(
         if only.takes(name)
     ]
     entry = Candidate.of(state, rollout, world) if rollout.kind == "remove" else None
-    view = _planned(entry, rollout, stop_of(state, rollout, world), changes, only)
+    view = _planned(entry, rollout, stop_of(state, rollout, world, with_targets=False), changes, only)
     preparations = filter(None, (leg.preparation for leg in rollout.legs.values()))
     warnings = list(dict.fromkeys(warning for one in preparations for warning in one.warnings))
-    view = view.model_copy(update={"moves": moves, "warnings": warnings})
+    view = view.model_copy(
+        update={"moves": moves, "warnings": warnings, "unprepared": _unprepared(state, rollout, world, only)}
+    )
     return Diff(app=state.app, version=rollout.version, kind=kind, environments=[view])
 
 
 def _view(entry: Candidate, changes: Changes | None, only: TargetFilter) -> EnvironmentDiff:
-    stop, rollout = stop_at(entry), entry.state.rollout_of(entry.version, entry.environment.name)
+    stop = stop_at(entry, with_targets=False)
+    rollout = entry.state.rollout_of(entry.version, entry.environment.name)
     if rollout is None:
         can_prepare = stop.state != "succeeded" and not shut(ADMISSION, entry)
         prepare = [f"{entry.command('promote')} --prepare-only --wait"] if can_prepare else []
         return EnvironmentDiff(environment=stop.environment, state=stop.state, next=prepare)
     warnings = warnings_for(replace(entry, rollout=rollout), rollout, only_news=True)
-    return _planned(entry, rollout, stop, changes, only).model_copy(update={"warnings": warnings})
+    found = {"warnings": warnings, "unprepared": _unprepared(entry.state, rollout, entry.world, only)}
+    return _planned(entry, rollout, stop, changes, only).model_copy(update=found)
+
+
+def _unprepared(state: AppState, rollout: Rollout, world: World, only: TargetFilter) -> list[TargetProgress]:
+    names = (name for name, leg in rollout.legs.items() if not leg.preparation and only.takes(name))
+    return view_progress(state, rollout, world, names)
 
 
 def _planned(
@@ -158,7 +167,6 @@ def _planned(
     plan = plan_digest(entry, rollout) if entry and is_waiting else None
     if entry and "approval" in remedies:
         remedies["approval"] = f"{entry.decision_command('approve')} --plan {plan}"
-    targets = [one for one in stop.rollout.targets if only.takes(one.target)] if stop.rollout else []
     return EnvironmentDiff(
         environment=stop.environment,
         state=stop.state,
@@ -166,7 +174,6 @@ def _planned(
         started=rollout.started,
         plan=plan,
         groups=[] if changes is None else groups_of(prepared_in(rollout), changes, only),
-        unprepared=[one for one in targets if not rollout.legs[one.target].preparation],
         next=list(dict.fromkeys(remedies.values())),
     )
 

@@ -1,6 +1,6 @@
 """One rollout: how far each target has come, and what the whole waits for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -77,8 +77,7 @@ def view_rollout(
     state: AppState, rollout: Rollout, world: World, *, with_targets: bool = True
 ) -> RolloutView:
     waits = _standing_waits(state, rollout, world)
-    schedule = schedule_of(state.app, rollout, [rollout.environment], world)
-    batch_of = {name: number for number, wave in enumerate(rollout.waves, 1) for name in wave}
+    batch_of = _waves_by_target(rollout)
     ordered = [batch_of[name] for name, leg in rollout.legs.items() if "target" in leg.applies]
     return RolloutView(
         id=rollout.id,
@@ -102,11 +101,22 @@ def view_rollout(
         message=rollout.message,
         problems=rollout.problems,
         notes=rollout.notes,
-        targets=[
-            _with_window(_progress(rollout, leg, batch_of.get(name), world), rollout, schedule)
-            for name, leg in (rollout.legs.items() if with_targets else ())
-        ],
+        targets=view_progress(state, rollout, world, rollout.legs) if with_targets else [],
     )
+
+
+def view_progress(
+    state: AppState, rollout: Rollout, world: World, targets: Iterable[str]
+) -> list[TargetProgress]:
+    schedule, waves = schedule_of(state.app, rollout, [rollout.environment], world), _waves_by_target(rollout)
+    return [
+        _with_window(_progress(rollout, rollout.legs[name], waves.get(name), world), rollout, schedule)
+        for name in targets
+    ]
+
+
+def _waves_by_target(rollout: Rollout) -> dict[str, int]:
+    return {name: number for number, wave in enumerate(rollout.waves, 1) for name in wave}
 
 
 def restore_after(state: AppState, rollout: Rollout) -> Rollout | None:
