@@ -72,6 +72,15 @@ async def test_the_rarest_trouble_leads_the_clusters(stores):
     assert rows(await show(pages.clusters, "show=held"), "clusters") == [large.HELD, "The coordinator"]
 
 
+async def test_a_change_of_many_documents_shows_the_first_few():
+    scene, names = ScenarioState(), " ".join(f"store-{number}" for number in range(30))
+    scene.do(f"cluster {names}", f"cluster {names} region=north")
+
+    html = await PageRenderer(scene).show(pages.history)
+
+    assert (html.count('<code class="changes">'), "And 18 more documents" in html) == (12, True)
+
+
 async def test_the_first_page_of_many_apps_has_those_that_need_someone():
     scene = large.many_apps(60)
     large.fall_silent(scene, ["eu"])
