@@ -10,6 +10,7 @@ from benchmarks.fleet import crowd
 from benchmarks.fleet.installation import open_fleet
 from benchmarks.measuring import interleave
 from benchmarks.results import Result, Series, require
+from towpath.cli.terminal.output import tell
 from towpath.model.events.requests import ReleaseRequest
 
 _APPS = [f"app-{number}" for number in range(50)]
@@ -38,6 +39,7 @@ async def _release(context: Bench, size: int, peaks: list[float], _: int) -> flo
             requests = [ReleaseRequest(app=app, version="1") for app in _APPS]
             seconds = await fleet.time_releases(requests, len(_APPS))
         peaks.append(fleet.peak_mebibytes())
+        tell(f"  {size:,} clusters: {seconds:.1f} s, {peaks[-1]:.0f} MiB")
         # With no quorum, a rollout succeeds only once each target that was ordered has reported health.
         everything = {(app, "prod"): "1" for app in _APPS}
         require(all(one.applied == everything for one in fleet.agents.values()), "a cluster was left out")

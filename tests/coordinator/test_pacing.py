@@ -1,5 +1,6 @@
 """Work that grows with the state gets a fixed share of the time, and small apps never wait."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,26 @@ def test_a_large_app_is_looked_at_as_often_whatever_its_size(clock):
 def test_large_apps_share_the_time(clock):
     apps = [f"app-{number}" for number in range(10)]
     assert looks_while_statuses_trickle(clock, 1000, apps) <= 20 * len(apps)
+
+
+async def test_other_tasks_run_between_any_two_long_pieces_of_work(clock):
+    paced, happened = Pacing(), []
+
+    async def work():
+        for _ in range(3):
+            await paced.let_others_run()
+            clock.now += 1
+            happened.append("work")
+
+    async def beat():
+        while True:
+            await asyncio.sleep(0)
+            happened.append("beat")
+
+    beating = asyncio.create_task(beat())
+    await asyncio.gather(work(), work(), work())
+    beating.cancel()
+    assert happened.count("work") == 9 and "work work" not in " ".join(happened)
 
 
 def test_checkpoints_come_sooner_in_a_lull_and_later_the_more_all_partitions_cost(clock):

@@ -17,12 +17,14 @@ from towpath.bus.signatures import Signer
 from towpath.client.audit.export_file import line_of
 from towpath.client.bus_follower import follow
 from towpath.client.checkpoints import parts_of
+from towpath.client.entry_parts import stored_as
 from towpath.client.installation import find_installation
 from towpath.coordinator.process import provide_topics
 from towpath.model.documents.notification import Bookmark, Notice, SenderClaim
 from towpath.model.events.checks import CheckGiven, CheckVoided
 from towpath.model.events.discovery import FeedChecked, SubscriptionAdvanced
 from towpath.model.events.facts import ClusterInvited, JournalMoved, SessionEnded
+from towpath.model.events.index import IndexPart
 from towpath.model.events.plans import PlanReported
 from towpath.model.events.request_catalog import Withdrawal
 from towpath.model.events.requests import (
@@ -40,7 +42,7 @@ from towpath.model.events.requests import (
 )
 from towpath.model.events.roll_call import RollCall, RollCallPart
 from towpath.model.events.routes import RoutesChanged
-from towpath.model.events.storage import EntryPart, ExportSealed, ImportBegun, pieces_of
+from towpath.model.events.storage import ExportSealed, ImportBegun, pieces_of
 from towpath.model.state.app import CurrentVersions
 from towpath.model.state.product import Bulletin
 
@@ -96,6 +98,15 @@ release cart 1
 as bob@example.com/leads release cart 2
 release cart 3
 release cart 4
+images acme/blog:1
+pipeline blog
+  environments:
+  - name: prod
+    targets: [lab/blog, {cluster: us, namespace: blog, values: {sidecar: "acme/log:1"}}]
+    rollout: {quorum: 1}
+fault b1 crashes us
+release blog b1
+images registry.example.com/acme/web:stable
 """
 AFTER_IT = """
 rollback cart --env dev --to 1 --reason regret
@@ -161,6 +172,16 @@ pipeline mail
   - {name: prod, targets: [eu/mail], approval: {allowSelf: true}}
 promote office 1 --env prod
 approve office 1 --env prod
+release blog b2
+rollback blog --env prod --to b1
+"""
+_FILLER = "x" * 95_000
+_NAMESPACES = ", ".join(f"wiki-{number}" for number in range(11))
+WITH_AN_ENTRY_IN_PARTS = f"""
+pipeline wiki
+  environments:
+  - {{name: dev, targets: [{{cluster: lab, namespaces: [{_NAMESPACES}], values: {{notice: {_FILLER}}}}}]}}
+release wiki 1
 """
 _WRITTEN = ("name", "namespace", "labels", "annotations")
 _SESSION = {"session": "0" * 32, "name": "bob@example.com", "until": "2026-01-06T00:00:00Z"}
@@ -198,9 +219,9 @@ OTHER_PAYLOADS = [
     CurrentVersions(app="shop", versions={"dev": "1"}),
     Bulletin(app="shop", mark=(1, 7), current={"dev": "1"}),
     ImportBegun(),
-    EntryPart(key=COORDINATOR.public, signature="", index=0, count=1, content=pieces_of(b"{}")[0]),
+    IndexPart(partition=0, name="_head", index=0, count=1, content=pieces_of(b"{}")[0]),
     JournalMoved(last_reports={"eu/shop": "2026-01-05T23:00:00Z"}),
-    Notice(event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod"),
+    Notice(event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod", others=2),
     Bookmark(offsets={0: 12}, silent=["eu"]),
     CheckRequest(**_CHECK, app="shop", passed=True, url="https://ci.example.com/runs/7"),
     CheckGiven(**_CHECK, result={"passed": True, "attribution": {"by": "ci", "at": "2026-01-05T23:00:00Z"}}),
@@ -225,8 +246,11 @@ async def test_record_the_journal(folder, tmp_path):
     journal.signer = signer = Signer(COORDINATOR, "towpath", "towpath/coordinator")
     with mock.patch("towpath.rules.decide.RECENT_RELEASES", 1):
         checkpointed = len(journal.play(BEFORE_THE_CHECKPOINT).messages)
-        journal.play(AFTER_IT)
+        journal.play(AFTER_IT + WITH_AN_ENTRY_IN_PARTS)
     payloads = [order for agent in journal.agents.values() for _, order in agent.topic if order]
+    # Only the fullest order is kept, and that is no rollback.
+    recalled = next(order.recalled for order in payloads if order.recalled)
+    payloads = [order.model_copy(update={"recalled": recalled}) for order in payloads]
     journal.restore(len(journal.journal))
     run(journal, "wait 1m")
 
@@ -237,13 +261,15 @@ async def test_record_the_journal(folder, tmp_path):
             async with follow(await find_installation(settings, bus)) as follower:
                 parts = list(parts_of(follower.partition_states[0], 0))
             checkpoint = [signer.message(topics.CHECKPOINTS, "0", part, 0) for part in parts]
-            await writer.commit([*checkpoint, *journal.messages[checkpointed:]], {})
+            stored = [part for one in journal.messages[checkpointed:] for part in stored_as(one, signer)]
+            await writer.commit([*checkpoint, *stored], {})
     _write_new(folder / "bus.db.gz", gzip.compress((tmp_path / "bus.db").read_bytes()))
 
     payloads += [event.data for event in (*(event for _, event in journal.requests), *journal.statuses)]
     payloads += [*OTHER_PAYLOADS, journal.agents["lab"].heartbeat(), ExportSealed(heads=journal.heads)]
-    messages = [*journal.messages, *checkpoint]
+    messages = [*journal.messages[:checkpointed], *checkpoint, *stored]
     messages += [signer.message("samples", "sample", payload) for payload in payloads]
+    messages = [one for one in messages if _FILLER.encode() not in one.value]
     fullest = {json.loads(one.value)["type"]: one for one in sorted(messages, key=lambda one: len(one.value))}
     _write_new(folder / "events.jsonl", b"".join(line_of(one) for _, one in sorted(fullest.items())))
     _write_new(folder / "export.jsonl.gz", gzip.compress(journal.export(tmp_path / "export").read_bytes()))

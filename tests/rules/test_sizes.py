@@ -38,13 +38,16 @@ class Calls:
         self.count += event == "call"
 
 
-def calls_of_a_mass_return(clusters, method):
+def calls_of_a_mass_return(clusters, method, meanwhile):
     fleet = fleet_of(clusters, "{quorum: 1}")
     away = [f"c{number}" for number in range(1, clusters)]
+    for command in ("images acme/web:1", "release shop 1", "push", "images acme/web:2"):
+        run(fleet, command)
     for name in away:
         fleet.agents[name].stop()
     run(fleet, "wait 2m")
-    run(fleet, "release shop 1")
+    run(fleet, "release shop 2")
+    run(fleet, meanwhile)
     calls = Calls(method)
     with calls.patch:
         for name in away:
@@ -55,9 +58,12 @@ def calls_of_a_mass_return(clusters, method):
     return calls.count
 
 
-@pytest.mark.parametrize("method", ["status", "advance"])
-def test_clusters_that_return_at_once_cost_in_proportion_to_their_number(method):
-    few, many = (calls_of_a_mass_return(clusters, method) for clusters in (11, 41))
+@pytest.mark.parametrize(
+    ("method", "meanwhile"),
+    [("status", "wait 1s"), ("advance", "wait 1s"), ("advance", "recall --image sha256:1.1 --reason flaw")],
+)
+def test_clusters_that_return_at_once_cost_in_proportion_to_their_number(method, meanwhile):
+    few, many = (calls_of_a_mass_return(clusters, method, meanwhile) for clusters in (11, 41))
     assert many < 4.4 * few
 
 

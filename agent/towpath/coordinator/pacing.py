@@ -4,6 +4,7 @@ Taking a status costs the same at any size. Asking the rules what follows, and s
 So each gets a fixed share of the process's time, and the whole of a rollout costs in proportion to its size.
 """
 
+import asyncio
 import time
 from collections.abc import Collection
 
@@ -16,6 +17,9 @@ _BETWEEN_TICKS = 10
 _BETWEEN_CHECKPOINTS = 50
 _BETWEEN_CHECKPOINTS_IN_A_LULL = 10
 _LULL_SECONDS = 0.2
+_SLICE_SECONDS = 0.2
+# About as many as it takes to read an answer from a socket and send the next question.
+_ROUNDS_OF_THE_LOOP = 8
 
 
 class Pacing:
@@ -27,7 +31,19 @@ class Pacing:
         self._next_turn = 0.0
         self._restless: set[str] = set()
         self._checkpoint_seconds: dict[int, float] = {}
-        self._input_at = 0.0
+        self._input_at = self._slice_began = 0.0
+        self._pausing = asyncio.Lock()
+
+    async def let_others_run(self) -> None:
+        """Between pieces of work. Kafka takes the partitions from a process that is silent for seconds.
+
+        The partitions pause one at a time, or each round of the loop would hold a piece of every one.
+        """
+        if time.monotonic() - self._slice_began > _SLICE_SECONDS:
+            async with self._pausing:
+                for _ in range(_ROUNDS_OF_THE_LOOP):
+                    await asyncio.sleep(0)
+                self._slice_began = time.monotonic()
 
     def note_input(self) -> None:
         self._input_at = time.monotonic()

@@ -165,6 +165,7 @@ class _Ownership:
         ]
         async with journal_reader(installation, {journal: partition_state.offset}) as reader:
             async for record in reader.drain():
+                await self._pacing.let_others_run()
                 self._unsaved_entries += replay(installation, partition_state, record) is not None
             partition_state.offset = reader.positions[journal]
         await self._shared_state.caught_up()
@@ -239,6 +240,7 @@ class _Ownership:
         asked, told = set[str](), set[str]()
         world = self._world()
         for record, is_verified in verified_ahead(records, world.configuration.cluster_by_key):
+            await self._pacing.let_others_run()
             self._consumed[record.partition] = record.offset + 1
             if (record.partition, record.offset) in self._quarantine:
                 self._intake.refuse(
@@ -250,7 +252,7 @@ class _Ownership:
                 app = await self._intake.take(record, world if is_status else self._world(), is_verified)
             if app:
                 (told if is_status else asked).add(app)
-            # Statuses change nothing of the world, and are taken without a pause.
+            # A status changes nothing of the world, and the whole batch was there before it was taken.
             world = world if is_status else self._world()
         return asked, told
 
@@ -263,6 +265,7 @@ class _Ownership:
         due = {app for app, turn in self._turns.items() if turn <= now}
         is_tick = now >= self._next_tick
         for app in (asked & known) | due | (self._restless if is_tick else set()):
+            await self._pacing.let_others_run()
             await self._advance(app, world)
         if is_tick:
             self._next_tick = self._pacing.next_tick()
@@ -343,6 +346,7 @@ class _Ownership:
         return min(times)
 
     async def _commit_checkpoint(self) -> None:
+        await self._pacing.let_others_run()
         partition_state = self._engine.partition_state
         partition_state.note_signer(self._context.signer.key.public, partition_state.offset)
         began, self._saved_bytes = time.thread_time(), 0

@@ -30,7 +30,7 @@ from towpath.model.state.rollout import (
     Shown,
     Suspension,
 )
-from towpath.model.state.rollout_index import RolloutIndex
+from towpath.model.state.rollout_index import Rendered, RolloutIndex
 
 Doubt = Literal["unconfirmed", "diverged"]
 
@@ -296,15 +296,20 @@ class AppState(Mutable):
             known = self.__dict__["_index"] = RolloutIndex(self.rollouts)
         return known
 
-    @property
-    def reported_digests(self) -> dict[str, set[str]]:
-        return self.index.digests
-
     def digests_reported(self, version: str) -> set[str]:
         """At least those of `preparations`. It only spares walking them."""
         if version not in (known := self.index.digests):
             known[version] = {use.digest for *_, made in self.preparations(version) for use in made.images}
         return known[version]
+
+    def rendered(self, version: str) -> Rendered:
+        """Walks `preparations` once, for the rules that ask about each target in turn."""
+        if (found := self.index.rendered.get(version)) is None:
+            found = self.index.rendered[version] = Rendered({}, {})
+            for environment, name, _, made in self.preparations(version):
+                found.digests.setdefault(environment, set()).update(use.digest for use in made.images)
+                found.preparations[name, made.render] = made
+        return found
 
     def vouchers(self, commit: str) -> list[Actor]:
         people = self.trusting_people.get(commit, [])

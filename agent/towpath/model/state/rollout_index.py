@@ -1,8 +1,19 @@
 """Finds an app's rollouts without walking them all, since each of its clusters may have a catch-up."""
 
 from heapq import merge
+from typing import NamedTuple
 
+from towpath.model.events.status import Preparation
 from towpath.model.state.rollout import Rollout
+
+
+class Rendered(NamedTuple):
+    """What targets have rendered of one release."""
+
+    digests: dict[str, set[str]]
+    """By environment."""
+    preparations: dict[tuple[str, str], Preparation]
+    """By target and render."""
 
 
 class RolloutIndex:
@@ -16,6 +27,8 @@ class RolloutIndex:
         """Those that are no catch-ups, oldest first."""
         self.digests: dict[str, set[str]] = {}
         """By version, for `AppState.digests_reported`."""
+        self.rendered: dict[str, Rendered] = {}
+        """By version, for `AppState.rendered`, until the next fact."""
         self.told_commits: dict[int, list[str]] = {}
         """By rollout, for `targets_with_commits`."""
         for rollout in rollouts.values():

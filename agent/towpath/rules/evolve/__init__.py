@@ -73,6 +73,7 @@ def evolve(state: AppState, fact: facts.Fact, at: datetime) -> None:
             state.memberships[fact.membership.key] = fact.membership
         case ProductReleased() | ProductRolloutFact():
             evolve_product(state, fact, at)
+    state.index.rendered.clear()
 
 
 def _evolve_rollout(state: AppState, fact: facts.RolloutFact, at: datetime) -> None:

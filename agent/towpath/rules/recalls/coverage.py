@@ -40,7 +40,6 @@ class Coverage:
         self._renamed = state.environment(environment).former_names
         self._names = environment, *self._renamed
         self._suspects: dict[str, list[Recall]] = {}
-        self._renders: dict[str, dict[tuple[str, str], Preparation]] = {}
 
     def overrides_of(self, version: str) -> list[RecallOverride]:
         def is_for_here(one: RecallOverride) -> bool:
@@ -146,10 +145,7 @@ class Coverage:
 
     def _rendered(self, version: str, target: str, render: str | None) -> Collection[str]:
         release = self._releases[version]
-        if version not in self._renders:
-            found = self._state.preparations(version)
-            self._renders[version] = {(name, made.render): made for _, name, _, made in found}
-        if made := self._renders[version].get((target, render or "")):
+        if made := self._state.rendered(version).preparations.get((target, render or "")):
             return _used_by([made])
         for passed in _passes(release.visits.get(self._environment)):
             if render in (None, passed.renders.get(target)):
@@ -160,10 +156,8 @@ class Coverage:
 
 def digests_of(state: AppState, release: ReleaseState, environments: Collection[str] = ()) -> set[str]:
     """All that it may use. The lock alone lacks those that Git names by digest."""
-    found = state.preparations(release.release.version)
-    return _recorded_in(release) | _used_by(
-        made for name, _, _, made in found if not environments or name in environments
-    )
+    found = state.rendered(release.release.version).digests
+    return _recorded_in(release).union(*(found.get(name, ()) for name in environments or found))
 
 
 def _recorded_in(release: ReleaseState) -> set[str]:
