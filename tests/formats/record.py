@@ -98,11 +98,13 @@ release cart 1
 as bob@example.com/leads release cart 2
 release cart 3
 release cart 4
+cluster store
+  {via: https}
 images acme/blog:1
 pipeline blog
   environments:
   - name: prod
-    targets: [lab/blog, {cluster: us, namespace: blog, values: {sidecar: "acme/log:1"}}]
+    targets: [lab/blog, {cluster: us, namespace: blog, values: {sidecar: "acme/log:7"}}]
     rollout: {quorum: 1}
 fault b1 crashes us
 release blog b1
