@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, IPvAnyAddress, model_validator
 from towpath.model.base import Duration, Model, Name, text_like
 from towpath.model.documents.credentials import IssuerUrl, is_protected, normal_url, web_address
 from towpath.runtime.settings.base import SettingsPath
-from towpath.runtime.settings.client import ServerSettings as ServerSettings
 
 
 class PageSettings(Model):
