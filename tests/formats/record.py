@@ -223,7 +223,9 @@ OTHER_PAYLOADS = [
     ImportBegun(),
     IndexPart(partition=0, name="_head", index=0, count=1, content=pieces_of(b"{}")[0]),
     JournalMoved(last_reports={"eu/shop": "2026-01-05T23:00:00Z"}),
-    Notice(event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod", others=2),
+    Notice(
+        event="failed", summary="shop 3 failed in prod", app="shop", version="3", environment="prod", others=2
+    ),
     Bookmark(offsets={0: 12}, silent=["eu"]),
     CheckRequest(**_CHECK, app="shop", passed=True, url="https://ci.example.com/runs/7"),
     CheckGiven(**_CHECK, result={"passed": True, "attribution": {"by": "ci", "at": "2026-01-05T23:00:00Z"}}),
