@@ -22,7 +22,7 @@ MAX_STATUS_BYTES = 850_000
 _MOST_REPAIRS = 200
 # So many statuses in so many seconds are a rush. The coordinator takes those that come together in one
 # transaction, so then they go out at intervals.
-_RUSH, _RUSH_SECONDS, _RUSH_INTERVAL = 30, 3.0, 0.3
+_RUSH, _RUSH_SECONDS, _RUSH_INTERVAL = 30, 3.0, 0.25
 
 
 @dataclass(frozen=True)
