@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import json
 import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import structlog
@@ -147,6 +149,9 @@ class Watch:
         if self._query.metadata_only:
             # Most of its size, and of no use without the fields.
             item["metadata"].pop("managedFields", None)
+        for entry in item["metadata"].get("managedFields") or ():
+            if fields := entry.get("fieldsV1"):
+                entry["fieldsV1"] = _shared(json.dumps(fields))
         return item
 
     def _tell_all(self) -> None:
@@ -218,6 +223,12 @@ class Watches:
         self._tasks.discard(task)
         if key in self._watches and self._watches[key].task is task:
             del self._watches[key]
+
+
+@lru_cache(maxsize=128)
+def _shared(field_set: str) -> object:
+    """Field sets are most of an object's size, and objects of one shape have the same. Nobody changes one."""
+    return json.loads(field_set)
 
 
 def _unexpected(error: Exception) -> TemporaryError:
