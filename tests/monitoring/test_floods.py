@@ -1,7 +1,7 @@
 """Thousands of notices at once come as few messages, and crowd out none that calls for a person."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tests.rules.commands import document
 from tests.support.waiting import eventually
@@ -21,7 +21,7 @@ def stores(count):
     return silent(*(f"store-{number}" for number in range(count)))
 
 
-async def delivered(hub, receiver, notices):
+async def delivered(hub, receiver, notices, stale=0):
     signer, told = hub.signer("serve"), []
     topic = NotificationTopic(hub.bus, signer, hub.installation.name, lambda: [signer.key.public])
 
@@ -33,7 +33,8 @@ async def delivered(hub, receiver, notices):
 
     async with topic.following():
         for number, one in enumerate(notices):
-            await topic.add(QueuedNotice("ops", str(number), datetime.now(UTC), one, None))
+            time = datetime.now(UTC) - timedelta(days=number < stale)
+            await topic.add(QueuedNotice("ops", str(number), time, one, None))
         await topic.seen(await topic.post(Bookmark(offsets={})))
         documents = {"ops": document("Notification", "ops", receiver)}
         sending = asyncio.create_task(queues.NoticeQueues(topic, lambda: documents, deliver).run())
@@ -65,3 +66,30 @@ async def test_a_flood_crowds_out_no_failure_and_is_itself_counted(hub, monkeypa
     failure, flood = await delivered(hub, PROGRAM, [FAILED, *stores(20)])
 
     assert (failure, flood.others) == (FAILED, 19)
+
+
+async def test_one_that_is_a_day_old_takes_no_newer_ones_with_it(hub):
+    (region,) = await delivered(hub, CHAT, stores(20), stale=1)
+
+    assert region.summary == "the agent of store-1 is silent (and 18 more)"
+
+
+async def test_a_full_queue_loses_only_the_oldest_of_its_flood(hub, monkeypatch):
+    monkeypatch.setattr(queues, "MOST_WAITING", 15)
+    monkeypatch.setattr(queues, "MOST_IN_ALL", 18)
+
+    failure, flood = await delivered(hub, PROGRAM, [FAILED, *stores(20)])
+
+    assert (failure, flood.cluster, flood.others) == (FAILED, "store-3", 16)
+
+
+async def test_trouble_in_prod_is_not_counted_with_that_in_dev(hub):
+    def sick(cluster, name):
+        summary = f"shop is unhealthy in {name} on {cluster}/{name}"
+        return Notice(event="unhealthy", summary=summary, environment=name, target=f"{cluster}/{name}")
+
+    dev, prod = await delivered(
+        hub, CHAT, [*(sick(f"lab-{one}", "dev") for one in range(13)), sick("us", "prod")]
+    )
+
+    assert (dev.others, prod) == (12, sick("us", "prod"))

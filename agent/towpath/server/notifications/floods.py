@@ -20,7 +20,7 @@ def sent_together(waiting: Collection[QueuedNotice], *, by_event_alone: bool) ->
 
     def kind_of(notice: Notice) -> Hashable:
         own = filter(None, (notice.app, notice.version, notice.cluster))
-        return notice.event, "" if by_event_alone else likeness(notice.summary, *own)
+        return notice.event, notice.environment, "" if by_event_alone else likeness(notice.summary, *own)
 
     first = next(iter(waiting))
     if not is_local(first.notice):

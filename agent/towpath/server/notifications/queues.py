@@ -1,8 +1,9 @@
 """One task for each Notification takes its notices to its receiver, in order. None waits for another."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import structlog
@@ -56,7 +57,7 @@ class NoticeQueues:
     async def _empty(self, name: str) -> None:
         notices, pauses = self._topic.notices[name], _pauses()
         while notices:
-            removal = await _seen_through(self._attempt(self._next(name)))
+            removal = await _seen_through(self._attempt(name))
             if removal is None:
                 await asyncio.sleep(next(pauses))
             else:
@@ -64,43 +65,40 @@ class NoticeQueues:
                 pauses = _pauses()
         self._busy.remove(name)
 
-    def _next(self, name: str) -> list[QueuedNotice]:
-        """A program gets each notice by itself, for as long as it can keep up."""
+    async def _attempt(self, name: str) -> int | None:
+        """Gives the offset of the last removal, unless what is next is to be tried again."""
+        # Looked up each time, so that a corrected document serves the notices that already wait.
         waiting, document = self._topic.notices[name].values(), self._documents().get(name)
-        is_overwhelmed = len(waiting) > MOST_WAITING
-        if is_overwhelmed or (document and document.spec.apprise):
-            return sent_together(waiting, by_event_alone=is_overwhelmed)
-        return [next(iter(waiting))]
-
-    async def _attempt(self, together: list[QueuedNotice]) -> int | None:
-        """Gives the offset of the last removal, unless they are to be tried again."""
+        if document is None:
+            return await self._drop(list(waiting), "its Notification was deleted")
+        # Before any are joined, so that none is dropped for the age or the place of another.
+        if stale := list(takewhile(lambda one: datetime.now(UTC) - one.time >= STALE_AFTER, waiting)):
+            return await self._drop(stale, "it is a day old")
+        if crowded_out := _crowded_out(waiting):
+            return await self._drop(*crowded_out)
+        together = _next(waiting, document.spec)
         queued = as_one(together)
-        outcome, cause = await self._outcome(queued)
-        _ATTEMPTS.labels(queued.notification, outcome).inc()
-        notice, log = queued.notice, structlog.get_logger()
-        fields = notice.model_dump(include={"app", "version", "environment", "target", "cluster", "others"})
-        fields |= {"traceparent": queued.traceparent, "about": notice.event, "id": queued.id, "cause": cause}
-        write = log.info if outcome == "delivered" else log.warning
-        write(f"notification {outcome}", notification=queued.notification, **fields)
-        if outcome == "failed":
-            return None
+        outcome, cause = await self._outcome(document.spec, queued)
+        _record(queued, outcome, cause)
+        return None if outcome == "failed" else await self._remove(together)
+
+    async def _drop(self, notices: list[QueuedNotice], cause: str) -> int:
+        some = notices[:_REMOVED_AT_ONCE]
+        for one in some:
+            _record(one, "dropped", cause)
+        return await self._remove(some)
+
+    async def _remove(self, notices: list[QueuedNotice]) -> int:
         offsets: list[int] = []
-        for first in range(0, len(together), _REMOVED_AT_ONCE):
+        for first in range(0, len(notices), _REMOVED_AT_ONCE):
             offsets += await asyncio.gather(
-                *map(self._topic.remove, together[first : first + _REMOVED_AT_ONCE])
+                *map(self._topic.remove, notices[first : first + _REMOVED_AT_ONCE])
             )
         return max(offsets)
 
-    async def _outcome(self, queued: QueuedNotice) -> tuple[str, str | None]:
-        # Looked up each time, so that a corrected document serves the notices that already wait.
-        if (document := self._documents().get(queued.notification)) is None:
-            return "dropped", "its Notification was deleted"
-        if datetime.now(UTC) - queued.time >= STALE_AFTER:
-            return "dropped", "it is a day old"
-        if crowd := self._crowding_out(queued):
-            return "dropped", f"{crowd} newer ones are waiting"
+    async def _outcome(self, spec: NotificationSpec, queued: QueuedNotice) -> tuple[str, str | None]:
         try:
-            await self._deliver(document.spec, queued)
+            await self._deliver(spec, queued)
         except MessageRefused as error:
             return "dropped", str(error)
         except TowpathError as error:
@@ -110,20 +108,41 @@ class NoticeQueues:
             return "failed", f"an unexpected {type(error).__name__}"
         return "delivered", None
 
-    def _crowding_out(self, queued: QueuedNotice) -> int:
-        waiting = self._topic.notices[queued.notification].values()
-        if len(waiting) > MOST_IN_ALL:
-            return MOST_IN_ALL
-        if len(waiting) <= MOST_WAITING or is_local(queued.notice):
-            return 0
-        return MOST_WAITING if sum(not is_local(one.notice) for one in waiting) > MOST_WAITING else 0
-
     def _samples(self) -> Iterator[Sample]:
         now = datetime.now(UTC)
         for name in self._documents():
             notices = self._topic.notices.get(name, {}).values()
             yield _WAITING.of(len(notices), name)
             yield _OLDEST.of((now - min((one.time for one in notices), default=now)).total_seconds(), name)
+
+
+def _next(waiting: Collection[QueuedNotice], spec: NotificationSpec) -> list[QueuedNotice]:
+    """A program gets each notice by itself, for as long as it can keep up."""
+    is_overwhelmed = len(waiting) > MOST_WAITING
+    if is_overwhelmed or spec.apprise:
+        return sent_together(waiting, by_event_alone=is_overwhelmed)
+    return [next(iter(waiting))]
+
+
+def _crowded_out(waiting: Collection[QueuedNotice]) -> tuple[list[QueuedNotice], str] | None:
+    """The oldest beyond a limit, and why."""
+    if len(waiting) <= MOST_WAITING:
+        return None
+    if excess := [one for one in waiting if not is_local(one.notice)][:-MOST_WAITING]:
+        return excess, f"{MOST_WAITING} newer ones are waiting"
+    if len(waiting) > MOST_IN_ALL:
+        local = [one for one in waiting if is_local(one.notice)]
+        return local[: len(waiting) - MOST_IN_ALL], f"{MOST_IN_ALL} others are waiting"
+    return None
+
+
+def _record(queued: QueuedNotice, outcome: str, cause: str | None) -> None:
+    _ATTEMPTS.labels(queued.notification, outcome).inc()
+    notice, log = queued.notice, structlog.get_logger()
+    fields = notice.model_dump(include={"app", "version", "environment", "target", "cluster", "others"})
+    fields |= {"traceparent": queued.traceparent, "about": notice.event, "id": queued.id, "cause": cause}
+    write = log.info if outcome == "delivered" else log.warning
+    write(f"notification {outcome}", notification=queued.notification, **fields)
 
 
 def _pauses() -> Iterator[float]:
