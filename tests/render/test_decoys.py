@@ -110,6 +110,13 @@ async def test_a_part_of_a_secret_that_has_only_separators_is_masked(checkout, s
         await checkout.render(templates(start + fails), **references)
 
 
+async def test_a_secret_with_separators_does_not_hide_what_a_schema_says_of_an_open_value(checkout):
+    files = templates(config_map("a")) | {"app/values.schema.json": json.dumps(DIGITS)}
+    references = given({"secret": "db", "key": "url", "path": "url"}, secret={"url": "pg://ann:k7q2m@db"})
+    with pytest.raises(InputError, match="'wrong' does not match"):
+        await checkout.render(files, values={"password": "wrong"}, **references)
+
+
 class OneSecret:
     """In place of an API server, which has a Secret that this app made."""
 

@@ -29,6 +29,7 @@ from towpath.render.values.decoys import (
     disguised_layer,
     disguised_values,
     each_scalar,
+    needs_schema,
     render_with_secrets,
 )
 
@@ -112,7 +113,7 @@ async def _templater(
         outputs = []
         for chart, folder in zip(charts, folders, strict=True):
             flags = [f"--namespace={chart.namespace}", *chart.flags]
-            flags += [SKIP_SCHEMA] * (disguise not in ("none", "checked"))
+            flags += [SKIP_SCHEMA] * (not needs_schema(disguise))
             layers = [
                 disguised_layer(one.values, disguise) if one.encrypted else one.values for one in chart.layers
             ]

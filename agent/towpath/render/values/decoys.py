@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal, TypeVar
 
 from towpath.images.fields import image_fields
@@ -30,6 +30,8 @@ class Separators:
     """All values are decoys, in which these separators are changed too."""
 
     changed: bytes
+    is_checked: bool = False
+    """They must pass a chart's schema, so that the run fails where the real one does."""
 
 
 Disguise = Literal["none", "all", "checked", "rotated", "numbers"] | Separators
@@ -88,6 +90,10 @@ def _other_scalar(value: Any, disguise: Disguise) -> Any:
     return unlike(value.encode(), _changed_separators(disguise)).decode() + "x"
 
 
+def needs_schema(disguise: Disguise) -> bool:
+    return disguise.is_checked if isinstance(disguise, Separators) else disguise in ("none", "checked")
+
+
 def _changed_separators(disguise: Disguise) -> bytes:
     return disguise.changed if isinstance(disguise, Separators) else b""
 
@@ -119,14 +125,16 @@ async def render_with_secrets(
     each_scalar(list(decrypted), scalars.append)
     separators = separators_in(one.encode() for one in scalars if isinstance(one, str))
 
-    def with_decoys(changed: bytes) -> Awaitable[list[Manifest]]:
-        return attempt(Separators(changed) if changed else "checked")
+    def with_decoys(changed: bytes, *, is_checked: bool = False) -> Awaitable[list[Manifest]]:
+        return attempt(Separators(changed, is_checked) if changed else "checked")
 
     try:
         manifests = await attempt("none")
     except InputError as error:
         what = "a value from a Secret" if secrets else "a decrypted value"
-        raise await without_secrets(error, with_decoys, separators, name, what) from None
+        # An error that names no template may be a schema's.
+        again = partial(with_decoys, is_checked=not _TEMPLATE_PLACE.search(str(error)))
+        raise await without_secrets(error, again, separators, name, what) from None
     if context.request.decoys:
         await _find_decoy_numbers(manifests, attempt)
     others: list[Manifest] = []
