@@ -14,6 +14,7 @@ async def test_commands_are_narrowed_to_some_targets_and_refuse_a_name_that_fits
         towpath("diff", "shop", "-n", "prod", "--all"),
         *(towpath(command, "shop", "--cluster", "su") for command in ("status", "why", "diff")),
         towpath("status", "x*"),
+        towpath("where", "acme/web", "--cluster", "su"),
     )
 
     assert [one["name"] for one in status.json["apps"][0]["environments"]] == ["prod"]
@@ -21,4 +22,4 @@ async def test_commands_are_narrowed_to_some_targets_and_refuse_a_name_that_fits
     assert why.out.startswith("only the targets that match lab/*\n")
     assert ("lab/dev" in why.out, "us/prod" in why.out) == (True, False)
     assert ("lab/dev" in diff.out, "us/prod" in diff.out) == (False, True)
-    assert [(one.code, "matches" in one.err) for one in misspelt] == [(2, True)] * 4
+    assert [(one.code, "matches" in one.err) for one in misspelt] == [(2, True)] * 5

@@ -37,6 +37,17 @@ def many_targets(count):
     return scene
 
 
+def recalled(count, silent):
+    """shop 2 is recalled while these stores are silent, and one is held."""
+    scene = ScenarioState()
+    scene.do(f"cluster {' '.join(f'store-{number}' for number in range(count))} kind=store")
+    scene.pipeline("name: prod, targets: [{clusters: {kind: store}, namespace: shop}]")
+    scene.do("release shop 1", "release shop 2", f"agent {HELD} is-held")
+    fall_silent(scene, silent)
+    scene.do("recall shop 2 --reason leak")
+    return scene
+
+
 def fall_silent(scene, clusters):
     for name in clusters:
         scene.fleet.agent(name).stop()
@@ -62,4 +73,23 @@ def many_apps(count):
         assert perform(scene.fleet, f"release {app} 1").accepted
     scene.fleet.settle()
     scene.do(f"release {names[-1]} 2")
+    return scene
+
+
+def many_products(count):
+    """Each app is a product, and `whole` has them all. Its release 2 waits for approval of the last one."""
+    scene, names = ScenarioState(), [f"app-{number:04}" for number in range(count)]
+
+    def pipeline(app):
+        prod = {"name": "prod", "targets": [f"us/{app}"], "start": "manual"}
+        prod |= {"approval": {}} if app == names[-1] else {}
+        return document("Pipeline", app, {"environments": [{"name": "dev", "targets": [f"lab/{app}"]}, prod]})
+
+    products = [document("Product", f"of-{app}", {"apps": [app]}) for app in names]
+    whole = document("Product", "whole", {"apps": ["app-*"]})
+    assert configure(scene.fleet, [*map(pipeline, names), *products, whole]).accepted
+    for app in names:
+        assert perform(scene.fleet, f"release {app} 1").accepted
+    scene.fleet.settle()
+    scene.do("release whole 2 --from dev", "promote whole 2 --env prod")
     return scene

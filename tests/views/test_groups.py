@@ -8,17 +8,23 @@ import pytest
 
 from tests.views import large
 from towpath.cli.terminal.diff import Extent, diff_lines
+from towpath.cli.terminal.products import product_why_lines
 from towpath.cli.terminal.progress import Log, picture
 from towpath.cli.terminal.status import app_lines, fleet_lines
-from towpath.cli.terminal.surveys import where_lines
-from towpath.cli.terminal.watch import EventCounter
+from towpath.cli.terminal.surveys import recall_lines, where_lines
+from towpath.cli.terminal.watch import EventCounter, with_counts
 from towpath.cli.terminal.why import why_lines
 from towpath.model.events.status import Change
 from towpath.views.grouping import MOST_LISTED, TargetFilter, Traits, grouped, likeness
-from towpath.views.history.events import EVENTS
+from towpath.views.history.events import EVENTS, HistoryEvent
 from towpath.views.history.whereabouts import Arrival, Placement, Whereabouts
+from towpath.views.status.groups import group_findings, group_targets, stops_in_words
 from towpath.views.status.overview import view_status
+from towpath.views.status.recalls import StoppedRollout, view_recalls
+from towpath.views.status.targets import TargetStatus
+from towpath.views.why.diff import view_diff
 from towpath.views.why.findings import Finding, shortened
+from towpath.views.why.products import ProductViewer
 
 STORES = 120
 
@@ -231,3 +237,104 @@ def test_where_counts_targets_by_release_and_names_one_in_doubt():
     assert (doubtful.split()[0], doubtful.endswith("its apply failed")) == ("store-77/shop", True)
     assert others.startswith("119 targets shop 1 prod")
     assert len(where_lines(view, everything=True)) == STORES + 2
+
+
+@pytest.mark.parametrize(
+    ("state", "usual", "odd"),
+    [
+        ("unhealthy", ["is unhealthy in dev on lab/dev"], ["is unhealthy in prod on us/prod"]),
+        ("drifted", ["has drifted in test1"], ["has drifted in prod1"]),
+        (
+            "waiting",
+            ["is waiting in prod", "soak", "frozen"],
+            ["is waiting in prod", "soak", "needs approval"],
+        ),
+    ],
+)
+def test_a_finding_in_another_environment_or_with_another_cause_is_not_like_the_rest(state, usual, odd):
+    def finding(app, headline, *details):
+        return app, Finding(state=state, headline=f"{app} {headline}", details=list(details))
+
+    found = [*(finding(f"app-{number}", *usual) for number in range(20)), finding("till", *odd)]
+
+    assert group_findings(found, "")[1:] == found[-1:]
+
+
+def test_targets_on_their_way_to_different_releases_are_not_alike():
+    ordered = ["a1b2c3d"] * 20 + ["e4f5a6b"]
+    targets = [TargetStatus(target="us/shop", state="updating", ordered=one) for one in ordered]
+
+    assert [len(one.members) for one in group_targets(targets)] == [20, 1]
+
+
+def test_a_narrowed_diff_has_nothing_to_approve_with(waiting):
+    def offer(only):
+        (prod,) = view_diff(waiting.state(), "2", waiting.fleet.world(), {}, ["prod"], only).environments
+        return bool(prod.plan), any("approve" in one for one in prod.next)
+
+    assert (offer(None), offer(TargetFilter.of(["store-2"], None))) == ((True, True), (False, False))
+
+
+def happenings(event, names, began=timedelta(), apart=timedelta(seconds=1)):
+    first = datetime(2026, 1, 5, tzinfo=UTC) + began
+    same = {"event": event, "app": "shop", "chain": "shop", "position": 1}
+    return [
+        HistoryEvent(
+            time=first + number * apart, summary=f"{name}/shop {event}", target=f"{name}/shop", **same
+        )
+        for number, name in enumerate(names)
+    ]
+
+
+def test_watch_ends_on_what_happened_last_at_a_target():
+    events = [
+        *happenings("recovered", stores(20)),
+        *happenings("unhealthy", ["store-19"], timedelta(seconds=20)),
+    ]
+    counter, now = EventCounter(), datetime.now(UTC)
+
+    told = [*counter.lines_for(events, now), *counter.lines_for([], now + timedelta(seconds=5))]
+
+    assert [one.event for one in told if one.target == "store-19/shop"] == ["recovered", "unhealthy"]
+
+
+def test_history_counts_a_flood_but_not_what_happens_now_and_then():
+    flood = happenings("drifted", stores(500))
+    later = happenings("drifted", stores(20), timedelta(days=1), timedelta(hours=1))
+
+    shown = with_counts([*flood, *later])
+
+    assert shown[MOST_LISTED].summary == "store-499/shop drifted (and 487 more like it; --event lists them)"
+    assert (shown[:MOST_LISTED], shown[MOST_LISTED + 1 :]) == (flood[:MOST_LISTED], later)
+
+
+def test_a_recall_counts_the_silent_and_names_the_one_that_is_held():
+    scene = large.recalled(40, stores(19, 40))
+    (view,) = view_recalls(scene.fleet.partition_state.apps, scene.fleet.world()).recalls
+
+    shown = text(recall_lines(view))
+
+    assert shown.count("has been silent") == 1
+    assert "and likewise on 20 more targets in prod, of shop; -o json lists them" in shown
+    assert f"{large.HELD} is held by its operator" in shown
+    stops = [
+        StoppedRollout(app=f"app-{one}", version="1", environment="prod" if one else "dev")
+        for one in range(99)
+    ]
+    assert stops_in_words(view.model_copy(update={"stops": stops})) == [
+        "app-0 1 in dev",
+        "app-1 1, app-2 1, app-3 1, app-4 1, app-5 1 and 93 more in prod",
+    ]
+
+
+def test_many_products_and_members_are_counted_after_those_that_wait():
+    scene = large.many_products(52)
+    why = ProductViewer("whole", scene.fleet.partition_state.apps, scene.fleet.world()).why("2", ["prod"])
+
+    status, members = text(fleet_lines(scene.status(), everything=False)), text(product_why_lines(why))
+
+    assert (status.splitlines()[1].split()[0], status.count("PRODUCT")) == ("whole", 1)
+    assert "52 products" in status
+    assert members.index("app-0051") < members.index("51 apps")
+    assert text(fleet_lines(scene.status(), everything=True)).count("PRODUCT") == 53
+    assert text(product_why_lines(why, everything=True)).count(" app-00") >= 52

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 from tests.views import large
 from tests.views.conftest import ScenarioState
 from towpath.model.events import facts
-from towpath.server.web import pages, rollouts, shared_views
+from towpath.server.web import pages, products, rollouts, shared_views, surveys
 from towpath.views.status.overview import view_app
 
 STORES = 220
@@ -60,9 +60,30 @@ async def test_a_search_narrows_the_diff_but_not_the_decision(stores):
     assert len(whole) < 15_000
     assert whole.index("PersistentVolumeClaim/web") < whole.index("alike on 218 targets")
     assert ("PersistentVolumeClaim" in part, "The decision is for every target" in part) == (False, True)
+    assert "1 pruned" in part.partition('id="whole"')[2].partition("</p>")[0]
     for html in (whole, part):
         assert "219 targets with 2 distinct diffs" in html
         assert f'name="plan" value="{stores.diff("2", "prod").environments[0].plan}"' in html
+
+
+async def test_a_recall_counts_the_silent_and_opens_to_each():
+    show = PageRenderer(large.recalled(40, [f"store-{number}" for number in range(19, 40)])).show
+
+    short, whole = [await show(surveys.recalls, query) for query in ("", "all=targets")]
+
+    assert "and likewise on 20 more targets in prod, of shop" in short
+    assert (short.count("has been silent"), whole.count("has been silent")) == (1, 21)
+
+
+async def test_products_and_their_members_come_page_by_page_with_those_that_wait_first():
+    show = PageRenderer(large.many_products(52)).show
+
+    fleet = await show(pages.matrix)
+    assert (fleet.count('<tr id="product-'), rows(fleet, "products")[0]) == (50, "whole")
+    assert (await show(pages.matrix, "products=2")).count('<tr id="product-') == 3
+    last = rows(await show(products.product_page, "page=2", app="whole"), "members")
+    first = rows(await show(products.product_page, app="whole", version="2", environment="prod"), "members")
+    assert (len(last), len(first), first[0]) == (2, 50, "app-0051")
 
 
 async def test_the_rarest_trouble_leads_the_clusters(stores):
@@ -168,3 +189,30 @@ async def test_one_of_many_targets_is_found_by_keyboard_on_a_phone(agents, brows
     await page.get_by_role("button", name="Approve").click()
     (approved,) = await eventually(lambda: server.facts(facts.RolloutApproved))
     assert len(approved.renders) == 20
+
+
+async def test_a_plan_that_changes_between_two_pages_of_its_diff_is_not_approved_unread(agents, browser):
+    server, names = agents.server, [f"till-{number}" for number in range(14)]
+    targets = [{"cluster": "us", "namespace": name} for name in names]
+    prod = {"name": "prod", "targets": targets, "approval": {}, "rollout": {"quorum": "50%"}}
+    await server.configure(pipeline("shop", prod))
+    await agents.hub.release("1")
+    orders = [await agents.hub.order("us", "prepare", "1")]
+    orders[0] = await agents.order_after(orders[0].model_copy(update={"sequence": 0}))
+    for _ in names[1:]:
+        orders.append(await agents.order_after(orders[-1]))
+    for number, order in enumerate(orders[1:]):
+        await agents.prepared(order, [change(f"+  seats: {number}")])
+    token, path = await server.enrol("approver", "read", "approve"), "/apps/shop/releases/1/prod"
+    page = await browser.open(server.url, token, path)
+    await expect(page.locator("#decision")).to_contain_text("13 distinct diffs")
+    following = server.url + path + await page.locator("#diff a[rel=next]").get_attribute("href")
+
+    await page.goto(following)
+    await expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    await agents.prepared(orders[0], [change("+  soup: hemlock")])
+    await expect(page.locator("#decision")).to_contain_text("14 distinct diffs")
+    await page.reload()
+
+    await expect(page.locator("#plan-changed")).to_be_visible()
+    await expect(page.get_by_role("button", name="Approve")).to_be_disabled()

@@ -148,6 +148,7 @@ def history(
     from towpath.cli.queries.history import read_history_events
     from towpath.cli.terminal.screen import print_lines
     from towpath.cli.terminal.status import as_csv, event_lines
+    from towpath.cli.terminal.watch import with_counts
     from towpath.runtime.lifetime import run_main
 
     if everything and event:
@@ -159,7 +160,7 @@ def history(
     elif output is HistoryFormat.CSV:
         show(as_csv(events))
     elif events:
-        print_lines(event_lines(events))
+        print_lines(event_lines(events if everything or event else with_counts(events)))
     else:
         tell("nothing in the journal matches")
 

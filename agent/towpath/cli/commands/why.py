@@ -62,7 +62,7 @@ def why(
     if output is Format.JSON:
         show_json(view.to_json())
     elif isinstance(view, ProductWhy):
-        print_lines(product_why_lines(view))
+        print_lines(product_why_lines(view, everything=everything))
     else:
         print_lines(why_lines(view, everything=everything, only=only))
 
@@ -155,11 +155,9 @@ def where(
     from towpath.cli.terminal.surveys import where_lines
     from towpath.runtime.lifetime import run_main
     from towpath.views.grouping import TargetFilter
-    from towpath.views.status.placements import narrowed
 
-    view = run_main(read_whereabouts(config, subject, parse_moment("--at", at, ends_a_period=True)))
     only = TargetFilter.of(clusters, namespaces)
-    view = narrowed(view, only)
+    view = run_main(read_whereabouts(config, subject, parse_moment("--at", at, ends_a_period=True), only))
     if output is Format.JSON:
         show_json(view.to_json())
     else:

@@ -14,11 +14,13 @@ from towpath.client.lookups import (
 from towpath.client.surveys import find_whereabouts, measure_delivery
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
+from towpath.views.grouping import TargetFilter
 from towpath.views.history.events import HistoryEvent, Selection
 from towpath.views.history.narrator import Narrator
 from towpath.views.history.segments import Wanted
 from towpath.views.history.whereabouts import Search, Whereabouts
 from towpath.views.reports.delivery import DeliveryReport
+from towpath.views.status.placements import narrowed
 
 
 async def read_history_events(config: Path | None, selection: Selection) -> list[HistoryEvent]:
@@ -59,10 +61,13 @@ async def follow_history_events(
                 tell(f"warning: {trouble}" if trouble else "a coordinator is back")
 
 
-async def read_whereabouts(config: Path | None, text: str, at: datetime | None) -> Whereabouts:
+async def read_whereabouts(
+    config: Path | None, text: str, at: datetime | None, only: TargetFilter
+) -> Whereabouts:
     search = Search.parse(text)
     async with looking_at(config, None) as (installation, follower):
-        return await find_whereabouts(installation, follower.apps, follower.world(), search, at)
+        found = await find_whereabouts(installation, follower.apps, follower.world(), search, at)
+        return narrowed(found, only, follower.apps)
 
 
 async def read_delivery(

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from towpath.cli.terminal.findings import finding_lines
 from towpath.cli.terminal.groups import ALL, group_words, narrowing
-from towpath.cli.terminal.products import product_status_lines
+from towpath.cli.terminal.products import product_blocks
 from towpath.cli.terminal.screen import Part, ago, badge, line, paragraphs, style_of, table
 from towpath.model.text.durations import moment, roughly
 from towpath.model.text.wording import listing
@@ -48,7 +48,7 @@ _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
 def fleet_lines(status: FleetStatus, *, everything: bool, only: TargetFilter | None = None) -> list[Text]:
-    blocks = [product_status_lines(one, status.time) for one in status.products]
+    blocks = product_blocks(status.products, status.time, everything=everything)
     groups = group_apps(status.apps, everything=everything)
     listed = [one.first for one in groups if one.is_single] if len(status.apps) > MOST_APPS else status.apps
     blocks += [_matrix(apps, columns) for columns, apps in by_columns(listed).items()]

@@ -11,6 +11,7 @@ from towpath.model.text.wording import counted, listing
 from towpath.views.grouping import Group, TargetFilter, alike
 from towpath.views.history.whereabouts import Placement, Whereabouts
 from towpath.views.reports.delivery import DeliveryReport, figures_in_words, length_in_words
+from towpath.views.status.groups import group_exposures, other_exposures, stops_in_words
 from towpath.views.status.placements import group_placements
 from towpath.views.status.recalls import RecallView
 
@@ -21,13 +22,16 @@ def recall_lines(view: RecallView, *, is_preview: bool = False) -> Iterator[Text
         yield line((f"recalling {recall.subject}", "bold"))
     else:
         yield line((recall.in_words, "bold"), (f" ({moment(recall.attribution.at)})", "dim"))
-    for one in view.stops:
-        yield line(f"stops {one.app} {one.version} in {one.environment}", indent=2)
-    for exposure in view.exposed:
+    yield from (line(f"stops {words}", indent=2) for words in stops_in_words(view))
+    hint = f"{'--dry-run ' if is_preview else ''}-o json lists them"
+    for group in group_exposures(view):
+        exposure = group.first
         place = f" {exposure.app} {exposure.version} in {exposure.environment} on {listing(exposure.targets)}"
         state = badge("running", "leaves") if exposure.is_leaving else badge("exposed")
         yield line(state, f"{place}: {exposure.cause}", indent=2)
         yield from (next_line(remedy, 4) for remedy in exposure.next)
+        if not group.is_single:
+            yield line(other_exposures(group), (f"; {hint}", "dim"), indent=4)
     if not view.exposed:
         yield line("no target runs it", indent=2)
     yield from (line((note, "yellow"), indent=2) for note in view.notes)

@@ -16,7 +16,7 @@ from towpath.server.web.context import not_found
 from towpath.server.web.protection import PAGE_POLICY, guarded
 from towpath.views import phrases
 from towpath.views.reports.delivery import figures_in_words, length_in_words
-from towpath.views.status import matrix
+from towpath.views.status import groups, matrix
 from towpath.views.why.changes import commits_in_words, image_in_words, skipped_in_words
 from towpath.views.why.diff import hunk_lines
 from towpath.views.why.findings import cause_of, fewer_warnings, rollback_in_words, shortened, subject_of
@@ -73,6 +73,7 @@ _HELPERS = (
         phrases.rollout_in_words,
     ),
     *(phrases.target_in_words, phrases.remarks_on, phrases.target_remarks, phrases.cluster_remarks),
+    *(groups.group_exposures, groups.other_exposures, groups.stops_in_words, groups.group_members),
     *(commits_in_words, image_in_words, skipped_in_words, figures_in_words, length_in_words),
 )
 

@@ -13,7 +13,7 @@ from towpath.rules.gates.gate import Candidate
 from towpath.rules.products.order import layers
 from towpath.rules.rollout.warnings import warnings_before_preparing
 from towpath.server.web.context import PER_PAGE, PageContent, PageRequest
-from towpath.server.web.products import products_by_columns
+from towpath.server.web.products import products_by_columns, products_found
 from towpath.views.grouping import MOST_LISTED, Group
 from towpath.views.history.events import MILESTONES, Selection
 from towpath.views.status.clusters import ClusterView, view_cluster
@@ -58,6 +58,7 @@ async def matrix(page_request: PageRequest) -> PageContent:
     apps = [one for one in named if not wanted or wanted in one.concerns]
     if len(apps) > PER_PAGE:
         apps = most_pressing_first(apps)
+    products = None if wanted or only else await products_found(page_request, words)
     shown, world = page_request.page_of(apps), follower.world()
     findings, more_findings = _foremost(
         [(one.status.app, finding) for one in apps for finding in one.findings]
@@ -67,7 +68,8 @@ async def matrix(page_request: PageRequest) -> PageContent:
         "counts": Counter(concern for one in named for concern in one.concerns),
         "shown": shown,
         "is_searchable": len(fleet.apps) > PER_PAGE or len(visibility.configuration.clusters) > MOST_LISTED,
-        "products": {} if wanted or only else products_by_columns(page_request, words),
+        "products": products and products_by_columns(products.items),
+        "products_shown": products,
         "tables": by_columns([one.status for one in shown.items]),
         "findings": findings,
         "more_findings": more_findings,

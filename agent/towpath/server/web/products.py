@@ -1,15 +1,17 @@
 """The pages of a product. They stand at the addresses that an app's would."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from towpath.client.lookups import coordinator_of
 from towpath.model.errors import InputError
 from towpath.rules.products.order import apps_of
 from towpath.rules.products.requests import situation
-from towpath.server.web.context import PageContent, PageRequest, not_found
+from towpath.server.web.context import PER_PAGE, ListPage, PageContent, PageRequest, not_found
 from towpath.views.history.events import MILESTONES, Selection
+from towpath.views.status.groups import group_products, most_pressing_first, summary_of
 from towpath.views.status.overview import view_app
-from towpath.views.status.products import ProductStatus, view_product
+from towpath.views.status.products import ProductStatus, view_product, view_products
 from towpath.views.why.changes import view_changes
 from towpath.views.why.plan_groups import arrange_plans
 from towpath.views.why.product_diff import member_plans_cited, product_approval_form, view_product_diff
@@ -21,13 +23,26 @@ _MOST_RELEASES = 10
 _MOST_EVENTS = 20
 
 
-def products_by_columns(page_request: PageRequest, words: str) -> dict[tuple[str, ...], list[ProductStatus]]:
-    follower, tables = page_request.caches.journal.follower, dict[tuple[str, ...], list[ProductStatus]]()
-    states, world = follower.apps, follower.world()
-    for name in follower.configuration.products:
-        if words in name and page_request.visibility.shows_app(name):
-            status = view_product(ProductViewer(name, states, world))
-            tables.setdefault(tuple(one.name for one in status.environments), []).append(status)
+async def products_found(page_request: PageRequest, words: str) -> ListPage[ProductStatus]:
+    follower = page_request.caches.journal.follower
+
+    async def gather() -> list[ProductStatus]:
+        products = view_products(follower.apps, follower.world())
+        if len(products) <= PER_PAGE:
+            return products
+        return [one.first for one in group_products(products, everything=True)]
+
+    products = await page_request.shared(None, gather) if follower.configuration.products else []
+    found = [
+        one for one in products if words in one.product and page_request.visibility.shows_app(one.product)
+    ]
+    return page_request.page_of(found, "products")
+
+
+def products_by_columns(products: Iterable[ProductStatus]) -> dict[tuple[str, ...], list[ProductStatus]]:
+    tables: dict[tuple[str, ...], list[ProductStatus]] = {}
+    for status in products:
+        tables.setdefault(tuple(one.name for one in status.environments), []).append(status)
     return tables
 
 
@@ -92,9 +107,12 @@ def _overview(viewer: ProductViewer, blindness: str) -> dict[str, object]:
     status, product = view_product(viewer), viewer.product
     names = [one.name for one in status.environments]
     releases = list(reversed(product.releases.values()))[:_MOST_RELEASES]
+    members = [view_app(viewer.state(app), viewer.world, names, blindness) for app in status.apps]
+    if len(members) > PER_PAGE:
+        members = [one.status for one in most_pressing_first(list(map(summary_of, members)))]
     return {
         "status": status,
-        "members": [view_app(viewer.state(app), viewer.world, names, blindness) for app in status.apps],
+        "members": members,
         "releases": [(one, [viewer.stop(one, name) for name in names]) for one in releases],
         "places": {name: product.environment(name) for name in names},
         "situations": {name: situation(product, name) for name in names},

@@ -24,7 +24,7 @@ from towpath.views.why.diff import (
 )
 from towpath.views.why.findings import finding_at, shortened
 from towpath.views.why.gates import view_why
-from towpath.views.why.plan_groups import ShownPlan, arrange_plans
+from towpath.views.why.plan_groups import ShownPlan, arrange_plans, effects_of_all
 from towpath.views.why.progress import Stop, entries_of, stop_of
 from towpath.views.why.rollouts import TargetProgress, group_progress, view_timeline
 
@@ -161,5 +161,6 @@ def _for_viewer(page_request: PageRequest, gathered: _Gathered, entry: Candidate
         "unprepared": unprepared,
         "prepared_targets": len(plans.prepared),
         "distinct_diffs": len(plans.arranged),
+        "all_effects": effects_of_all(plans.arranged) if only else "",
         "ballot": entry and view_ballot(entry, page_request.visibility.principal, plans.diff),
     }

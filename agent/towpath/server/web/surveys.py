@@ -51,11 +51,12 @@ async def where(page_request: PageRequest) -> PageContent:
         return PageContent("where", {"mistake": "", "found": None})
     try:
         search, at = Search.parse(page_request.asked("q")), page_request.moment("at")
+        states, world = _readable(page_request)
         with services.journals_at_once.taken_by(page_request.visibility.principal.name):
-            found = await find_whereabouts(journal.installation, *_readable(page_request), search, at)
+            found = await find_whereabouts(journal.installation, states, world, search, at)
+        placements = narrowed(found, page_request.only, states).placements
     except InputError as error:
         return PageContent("where", {"mistake": str(error), "found": None})
-    placements = narrowed(found, page_request.only).placements
     groups = group_placements(placements, everything=bool(page_request.only or page_request.asked("all")))
     shown = page_request.page_of(groups)
     images = list(dict.fromkeys(one.first.found for one in shown.items if "@" in one.first.found))

@@ -1,21 +1,26 @@
-"""Which targets, clusters, apps and findings are alike, and which of them need someone."""
+"""Which targets, clusters, apps, products and findings are alike, and which of them need someone."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
 
-from towpath.model.text.wording import listing
-from towpath.views.grouping import MOST_LISTED, Group, Traits, grouped, likeness, urgency
+from towpath.model.text.wording import counted, listing
+from towpath.views.grouping import MOST_LISTED, Group, Traits, alike, grouped, likeness, urgency
 from towpath.views.phrases import cluster_remarks, target_remarks
 from towpath.views.status.clusters import ClusterView
 from towpath.views.status.matrix import Concern, concern_of, concerns_of, foremost_stop, pressing_findings
 from towpath.views.status.overview import AppStatus
+from towpath.views.status.products import ProductStatus
+from towpath.views.status.recalls import Exposure, RecallView
 from towpath.views.status.targets import Health, TargetStatus
 from towpath.views.why.findings import Finding, shortened
+from towpath.views.why.products import MemberView
 
 MOST_APPS = 50
 _HEALTH = get_args(Health)
 _CLUSTER_STATES = ("unknown", "held", "suspended", "ok")
+_ENVIRONMENT = re.compile(r" in ([\w-]+)")
 _CONCERNS = (*get_args(Concern), None)
 
 
@@ -28,7 +33,7 @@ def _of_target(one: TargetStatus) -> Traits:
     is_well = one.state in ("healthy", "empty") and not is_marked
     words = "" if is_well else "; ".join([target_remarks(one), *map(str, one.problems[:1])])
     said = likeness(words, *one.target.split("/"))
-    return Traits(one.target, urgency(one.state, _HEALTH), one.state, (one.holds, said), is_well)
+    return Traits(one.target, urgency(one.state, _HEALTH), one.state, (one.holds, one.ordered, said), is_well)
 
 
 def group_clusters(clusters: Sequence[ClusterView], *, everything: bool = False) -> list[Group[ClusterView]]:
@@ -103,6 +108,60 @@ def _remarkable(app: AppStatus) -> Iterator[str]:
             yield f"{there.name}: {words}"
 
 
+def group_exposures(view: RecallView, *, everything: bool = False) -> list[Group[Exposure]]:
+    """Each silent cluster has a cause of its own, and an image may run in every app."""
+    return grouped(view.exposed, _of_exposure, everything=everything)
+
+
+def _of_exposure(one: Exposure) -> Traits:
+    said = likeness(one.cause, one.app, *one.targets[0].split("/"))
+    return Traits(one.app, one.is_leaving, (one.is_leaving, one.environment), said)
+
+
+def other_exposures(group: Group[Exposure]) -> str:
+    """Besides its first."""
+    targets = counted(sum(len(one.targets) for one in group.members[1:]), "more target")
+    apps = listing(dict.fromkeys(group.names[1:]))
+    how = "for other causes" if group.is_mixed else "likewise"
+    return f"and {how} on {targets} in {group.first.environment}, of {apps}"
+
+
+def stops_in_words(view: RecallView, *, everything: bool = False) -> list[str]:
+    is_short = everything or len(view.stops) <= MOST_LISTED
+    return [
+        f"{listing(f'{one.app} {one.version}' for one in same)} in {same[0].environment}"
+        for same in alike(view.stops, id if is_short else lambda one: one.environment)
+    ]
+
+
+def group_products(
+    products: Sequence[ProductStatus], *, everything: bool = False
+) -> list[Group[ProductStatus]]:
+    return grouped(products, _of_product, everything=everything or len(products) <= MOST_APPS)
+
+
+def _of_product(product: ProductStatus) -> Traits:
+    states = [one.state for there in product.environments for one in there.findings]
+    place = min(map(_CONCERNS.index, map(concern_of, states)), default=0)
+    return Traits(product.product, place, place, product_in_words(product), not states)
+
+
+def product_in_words(product: ProductStatus) -> str:
+    marks = (f"{there.name}: {one.state}" for there in product.environments for one in there.findings)
+    return "; ".join(dict.fromkeys(marks)) or "settled"
+
+
+def group_members(members: Sequence[MemberView], *, everything: bool = False) -> list[Group[MemberView]]:
+    return grouped(members, _of_member, everything=everything or len(members) <= MOST_APPS)
+
+
+def _of_member(one: MemberView) -> Traits:
+    has_it = one.current == one.version
+    same = one.step, has_it, likeness(one.message, one.app)
+    is_well = has_it and concern_of(one.state) is None and not one.message
+    return Traits(one.app, _CONCERNS.index(concern_of(one.state)), one.state, same, is_well)
+
+
 def urgency_of(finding: Finding) -> int:
     return _CONCERNS.index(concern_of(finding.state))
 
@@ -114,7 +173,11 @@ def group_findings(
 
     def traits_of(found: tuple[str, Finding]) -> Traits:
         app, one = found
-        return Traits(app, urgency_of(one), one.state, likeness(one.headline, app))
+        # With several causes, the headline of a wait names none.
+        causes = frozenset(likeness(cause, app) for cause in one.details if one.state == "waiting")
+        # `likeness` would take `prod-1`, or a `prod` that is also a namespace, for a place's own name.
+        environment = found_in[1] if (found_in := _ENVIRONMENT.search(one.headline)) else ""
+        return Traits(app, urgency_of(one), one.state, (environment, likeness(one.headline, app), causes))
 
     shown = []
     for group in grouped(findings, traits_of, most=most):

@@ -61,7 +61,7 @@ class EnvironmentDiff(Model):
     started: datetime | None = None
     """If set, the plans are those from before the rollout."""
     plan: str | None = None
-    """For `approve --plan`, while it waits for approval."""
+    """For `approve --plan`, while it waits for approval, and only if no target is left out."""
     moves: list[VersionChange] = Field(default_factory=list)
     """For a rollback or a removal."""
     warnings: list[str] = Field(default_factory=list)
@@ -107,7 +107,7 @@ def view_diff(
     environments: Collection[str] = (),
     only: TargetFilter | None = None,
 ) -> Diff:
-    """Without `changes` it has no groups yet. `only` narrows the targets, but never the digest."""
+    """Without `changes` it has no groups yet. With `only` it has no digest, which stands for all."""
     views = [
         _view(entry, changes, only or TargetFilter())
         for name, entry in entries_of(state, version, world).items()
@@ -165,7 +165,10 @@ def _planned(
     remedies = {wait.gate: wait.remedy for wait in stop.waits if wait.needs_person and wait.remedy}
     is_waiting = entry and entry.environment.approval and rollout.phase == "preparing"
     plan = plan_digest(entry, rollout) if entry and is_waiting else None
-    if entry and "approval" in remedies:
+    if only:
+        plan = None
+        remedies.pop("approval", None)
+    elif entry and "approval" in remedies:
         remedies["approval"] = f"{entry.decision_command('approve')} --plan {plan}"
     return EnvironmentDiff(
         environment=stop.environment,

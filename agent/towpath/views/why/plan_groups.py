@@ -60,11 +60,14 @@ def _shape(plan: ShownPlan) -> Hashable:
     return frozenset(changes), frozenset(use.digest for use in plan.group.images)
 
 
-def plans_in_words(plans: Iterable[ShownPlan]) -> str:
+def plans_in_words(plans: Sequence[ShownPlan]) -> str:
     """For those that are not shown, so that a deletion among them is still told."""
-    effects, targets, count = Counter[Effect](), 0, 0
+    targets = counted(sum(len(one.targets) for one in plans), "target")
+    return f"{counted(len(plans), 'other diff')} on {targets}, in all: {effects_of_all(plans)}"
+
+
+def effects_of_all(plans: Iterable[ShownPlan]) -> str:
+    effects = Counter[Effect]()
     for one in plans:
         effects.update({effect: number * len(one.targets) for effect, number in one.group.effects.items()})
-        targets, count = targets + len(one.targets), count + 1
-    whole = effects_in_words(effects) or "no objects"
-    return f"{counted(count, 'other diff')} on {counted(targets, 'target')}, in all: {whole}"
+    return effects_in_words(effects) or "no objects"

@@ -1,6 +1,7 @@
 // An approval names the plan that its approver first saw. The page may update, but only they move the pin.
 
-let pinned = null;
+// The pages of a long diff hand it on in their address.
+let pinned = new URLSearchParams(location.search).get("plan");
 
 export const pinnedPlan = () => pinned;
 
