@@ -14,7 +14,7 @@ from towpath.bus import topics
 from towpath.bus.connection import open_bus
 from towpath.client.index import building
 from towpath.client.index.partition import open_index
-from towpath.client.index.replay import replay
+from towpath.client.index.replay import parts_of_chain, replay
 from towpath.client.installation import find_installation
 from towpath.coordinator import indexer
 from towpath.model.events.requests import SYSTEM, FreezeRequest
@@ -87,6 +87,16 @@ async def test_each_reader_gets_through_the_index_what_its_roles_show_of_the_jou
         relayed = await find_installation(hub.settings, bus)
         await Questions(journal, relayed).ask_some()
         assert all(one.position for one in await from_the_end(relayed) if isinstance(one, Snapshot))
+
+
+async def test_a_search_does_not_tell_who_acted_in_entries_that_are_withheld(server):
+    token = await server.enrol("dev", *on("shop", "read"))
+    await indexed_journal(server)
+
+    async with server.client(token) as served:
+        known, unknown = [await parts_of_chain(served, SYSTEM, Wanted(by=[one])) for one in ("adm", "xyz")]
+
+    assert known == unknown
 
 
 async def test_a_command_of_another_version_is_sent_whole_chains(server):

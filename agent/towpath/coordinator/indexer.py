@@ -6,7 +6,9 @@ Nothing waits for it, and no failure of it stops the coordinator.
 import asyncio
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -16,7 +18,7 @@ from towpath.client.index.building import IndexBuilder
 from towpath.client.index.partition import open_index
 from towpath.client.index.store import IndexDamaged
 from towpath.coordinator.intake import CoordinatorContext
-from towpath.model.errors import TowpathError
+from towpath.model.errors import TemporaryError, TowpathError
 from towpath.views.history.segments import IndexHead
 
 LOOK_SECONDS = 5.0
@@ -31,6 +33,10 @@ _BUSY_SECONDS = 0.25
 _SHARE_WHEN_BUSY = 0.05
 _LONGEST_REST_SECONDS = 10
 """A slice may have been long only because the bus was slow."""
+
+
+class _PartitionLost(TemporaryError):
+    """Its new owner saves under the same names, so compaction would drop what one of the two heads names."""
 
 
 @dataclass
@@ -64,11 +70,11 @@ class Indexer:
                 await self._update_all()
                 trouble = ""
             except TowpathError as error:
-                if trouble != (trouble := str(error)):
+                if is_new := trouble != (trouble := str(error)):
                     log.warning("the journal is not being indexed", cause=trouble, next="towpath doctor")
                 self._indexed.clear()
                 # A topic that has only now gone is soon made again.
-                await asyncio.sleep(LOOK_SECONDS if has_topic else RETRY_SECONDS)
+                await asyncio.sleep(LOOK_SECONDS if has_topic and is_new else RETRY_SECONDS)
                 has_topic = False
             except Exception:
                 log.exception("could not index the journal")
@@ -84,7 +90,8 @@ class Indexer:
         ends = await self._bus.ends([Partition(topics.INDEX, number) for number in self._owned])
         for (_, number), index_end in ends.items():
             if number in self._owned and self._is_due(number, index_end):
-                await self._update(number)
+                with suppress(_PartitionLost):
+                    await self._update(number)
 
     def _is_due(self, number: int, index_end: int) -> bool:
         end, now = self._journal_ends.get(Partition(topics.JOURNAL, number), 0), time.monotonic()
@@ -107,13 +114,13 @@ class Indexer:
         )
         self._slice_began = now
         async with open_index(context.installation, number) as index:
-            builder = IndexBuilder(index, context.signer, self._pause)
+            builder = IndexBuilder(index, context.signer, partial(self._pause, number))
             try:
-                if found := await index.store.head():
+                # Signing what another key wrote would let a thief's snapshots outlast the key's rotation.
+                if (found := await index.store.head()) and found.signer == context.signer.key.public:
                     index.head = found.head
                 if checked_at == now:
                     await builder.check()
-                # Also if nothing is new: the head may bear a former key, which readers will soon forget.
                 head = await builder.catch_up()
             except IndexDamaged as error:
                 structlog.get_logger().warning("rebuilding the index", partition=number, cause=str(error))
@@ -122,9 +129,13 @@ class Indexer:
         step = max(FEWEST_NEW_RECORDS, head.size // _HEAD_BYTES_PER_RECORD)
         self._indexed[number] = _Indexed(end, head.offsets[-1] + 1, step, time.monotonic(), checked_at)
 
-    async def _pause(self) -> None:
-        if (worked := time.monotonic() - self._slice_began) < _SLICE_SECONDS:
-            return
+    async def _pause(self, number: int) -> None:
+        if (worked := time.monotonic() - self._slice_began) >= _SLICE_SECONDS:
+            await self._rest(worked)
+        if number not in self._owned:
+            raise _PartitionLost(f"partition {number} has another owner")
+
+    async def _rest(self, worked: float) -> None:
         if time.monotonic() - self._looked_at > _BUSY_SECONDS:
             await self._look()
         rest = min(worked * (1 / _SHARE_WHEN_BUSY - 1), _LONGEST_REST_SECONDS)

@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -23,7 +24,8 @@ from towpath.client.audit.documents import document_of
 from towpath.client.checkpoints import parts_of
 from towpath.client.index import building
 from towpath.client.index.partition import PartitionIndex, open_index
-from towpath.client.index.store import HEAD
+from towpath.client.index.replay import replayed
+from towpath.client.index.store import HEAD, IndexStore
 from towpath.coordinator import indexer
 from towpath.install.doctor import index as doctor
 from towpath.model.errors import PermanentError
@@ -31,6 +33,8 @@ from towpath.model.events.index import INDEX_FORMAT, IndexPart
 from towpath.rules.auth.access import administrator
 from towpath.rules.auth.visibility import Visibility
 from towpath.views.history.events import EVENTS, MILESTONES, Selection
+from towpath.views.history.segments import IndexHead, Segment, Wanted
+from towpath.views.history.snapshots import Snapshot
 from towpath.views.reports.output import compile_document
 
 START = """
@@ -193,7 +197,7 @@ async def start_indexer(monkeypatch):
     monkeypatch.setattr(indexer, "RETRY_SECONDS", 0.02)
     tasks = []
 
-    def start(journal, create_topics=True):
+    def start(journal, create_topics=True, owned=(0,)):
         (is_open := asyncio.Event()).set()
         context = SimpleNamespace(
             installation=journal.installation,
@@ -201,7 +205,7 @@ async def start_indexer(monkeypatch):
             create_topics=create_topics,
             is_open=is_open,
         )
-        tasks.append(asyncio.create_task(indexer.Indexer(context, {0}).run()))
+        tasks.append(asyncio.create_task(indexer.Indexer(context, owned).run()))
 
     yield start
     for task in tasks:
@@ -272,6 +276,105 @@ async def test_the_index_hides_no_fault_in_the_entries_that_it_leads_to(journal,
 
     with pytest.raises(PermanentError, match="entries were lost or altered"):
         await Questions(journal).history(SECOND_DAY)
+
+
+async def test_an_entry_that_was_lost_before_it_was_indexed_is_missed_aloud(new_journal, entries):
+    journal = await new_journal(partitions=1)
+    await journal.add(entries[: next(at for at, one in enumerate(entries) if one.key == "shop")])
+    await journal.index()
+    await journal.add(entries)
+    later = next(at for at, one in enumerate(entries) if one.at >= SECOND_DAY.until)
+    execute(journal, topics.JOURNAL, "DELETE FROM records WHERE key = 'shop' AND position < ?", later)
+
+    for _ in ("after the index's end", "within it"):
+        questions, cache = Questions(journal), await journal.page()
+        for ask in (
+            partial(questions.history, SECOND_DAY),
+            partial(questions.where, "only/in-the-lost-entries"),
+            partial(questions.page, cache, SECOND_DAY),
+        ):
+            with pytest.raises(PermanentError, match="entries were lost or altered"):
+                await ask()
+        await journal.index()
+
+
+async def test_a_stranger_s_date_does_not_stop_the_past_early(new_journal, entries):
+    journal = await new_journal(partitions=1)
+    await journal.add(entries[:60])
+    await journal.bus.publish(Message(topics.JOURNAL, "shop", b'{"time": "3000-01-01T00:00:00Z"}'))
+    await journal.add(entries)
+    await journal.index()
+
+    await Questions(journal).status_at("shop", entries[-1].at)
+    assert await Questions(journal).where("acme/web:8", entries[-1].at)
+
+
+async def test_a_stranger_s_record_in_another_partition_hides_no_app(new_journal, entries):
+    journal = await new_journal(partitions=2)
+    await journal.add(entries)
+    last = {one.key: one for one in journal.messages}.values()
+    await journal.bus.publish_all(
+        [replace(one, partition=1 - journal.installation.partition_of(one.key)) for one in last]
+    )
+    await journal.index()
+
+    items = [one async for one in replayed(journal.installation, (), Wanted())]
+
+    assert sorted(one.chain for one in items if isinstance(one, Snapshot)) == ["_system", "cart", "shop"]
+    await answers_rightly(journal)
+
+
+async def test_a_head_of_another_key_is_not_signed_anew(journal, opened, start_indexer):
+    """Whoever stole the former key could else have a false past outlast it."""
+    async with open_index(journal.installation, 0) as index:
+        await index.read_head()
+        del index.head.chains["cart"]
+        await index.store.save(journal.signer, HEAD, index.head.model_dump_json().encode())
+    former = journal.signer.key.public
+    await of_a_former_key(journal, None)
+    both = replace(journal.installation, coordinator_keys=[former, journal.signer.key.public])
+
+    start_indexer(SimpleNamespace(installation=both, signer=journal.signer))
+
+    await eventually(lambda: is_quick(journal, opened))
+    await Questions(journal).history(Selection(EVENTS, "cart"))
+
+
+async def test_a_coordinator_stops_indexing_a_partition_that_it_has_lost(journal, start_indexer, monkeypatch):
+    await deleted(journal, None)
+    owned, saved, save = {0}, [], IndexStore.save
+    looks, look = [], indexer.Indexer._update_all
+
+    async def save_and_lose(store, signer, name, text):
+        owned.clear()
+        saved.append(name)
+        return await save(store, signer, name, text)
+
+    async def counting(self):
+        await look(self)
+        looks.append(len(saved))
+
+    monkeypatch.setattr(IndexStore, "save", save_and_lose)
+    monkeypatch.setattr(indexer.Indexer, "_update_all", counting)
+    start_indexer(journal, owned=owned)
+
+    await eventually(lambda: any(looks))
+    assert len(saved) <= 2
+    assert HEAD not in saved
+
+
+async def test_the_page_passes_over_an_index_whose_journal_is_empty(journal, new_journal):
+    """As after an import of an export from before the partition's first entry."""
+    empty = await new_journal(partitions=1)
+    empty.installation = replace(journal.installation, bus=empty.bus)
+    async with open_index(journal.installation, 0) as old, open_index(empty.installation, 0) as left:
+        await old.read_head()
+        head = IndexHead(anchor=old.head.anchor, chains={"shop": [Segment()]})
+        head.chains["shop"][0].add(5, 1)
+        head.chains["shop"][0].date(MONDAY_NOON)
+        await left.store.save(journal.signer, HEAD, head.model_dump_json().encode())
+
+    await Questions(empty).page(await empty.page(), Selection(MILESTONES))
 
 
 @pytest.mark.parametrize("bus_url", ["sqlite", "kafka"], indirect=True)

@@ -78,12 +78,19 @@ class IndexBuilder:
         snapshot = await index.snapshot_before(chain, whole)
         links = PartitionState(chains={chain: Chain(position=snapshot.position, head=snapshot.head)})
         summarizer, records_left, size_left = Summarizer(snapshot), whole.records, whole.size
-        segments[-1] = segment = Segment(start=whole.start, before=whole.before, full_at=whole.full_at)
+        segments[-1] = segment = Segment(
+            start=whole.start, before=whole.before, full_at=whole.full_at, last_hash=snapshot.head
+        )
         asked: set[str] = set()
         async with aclosing(index.records(whole.ranges, [chain])) as records:
             async for record in records:
-                add_record(segment, record)
-                if _is_full(records_left, size_left, segment) and (event := await index.entry(links, record)):
+                if not _is_full(records_left, size_left, segment):
+                    add_record(segment, record)
+                elif not (event := await index.entry(links, record)):
+                    # A stranger's date would make a question about a moment stop at this segment.
+                    segment.add(record.offset, len(record.value or b""))
+                else:
+                    add_record(segment, record)
                     if unarchived := await index.unarchived(event, segment.start, asked):
                         summarizer.take(unarchived)
                     summarizer.take(event)
@@ -102,7 +109,7 @@ class IndexBuilder:
         for line in summary.snapshot.lines():
             text += line + b"\n"
             await self._pause()
-        segment.end, segment.full_at = end.position, 0
+        segment.end, segment.full_at, segment.last_hash = end.position, 0, None
         segment.note(summary.terms)
         segment.after = after = await self._save(f"{name}/snapshot", text)
         if summary.commit_steps:
@@ -111,7 +118,7 @@ class IndexBuilder:
         while len(last := segments[-GROUP_MEMBERS:]) == GROUP_MEMBERS and last[0].level == last[-1].level:
             segments[-GROUP_MEMBERS:] = [await self._group(f"{name}/group-{last[0].level}", last)]
         full_at = max(SEGMENT_PER_SNAPSHOT * after.size, round(SEGMENT_PER_TEXT * len(text)))
-        segments.append(Segment(start=end.position, before=after, full_at=full_at))
+        segments.append(Segment(start=end.position, before=after, full_at=full_at, last_hash=end.head))
         return segments[-1]
 
     async def _group(self, name: str, segments: list[Segment]) -> Segment:

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from datetime import datetime
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from datetime import UTC, datetime
 from functools import cache, partial
 
 from pydantic import TypeAdapter
@@ -23,7 +23,7 @@ from towpath.rules.partition import PartitionState
 from towpath.views.history.commits import CommitStep
 from towpath.views.history.segments import Anchor, IndexHead, Range, Segment, Wanted, merged
 from towpath.views.history.snapshots import Snapshot, Unarchived, returning_release
-from towpath.views.history.terms import Term, hex_term, terms_in
+from towpath.views.history.terms import hex_term, terms_in
 
 
 @cache
@@ -75,7 +75,9 @@ class PartitionIndex:
                         break
                     anchor = None
                     continue
-                if not keys or record.key in keys:
+                # A stranger may give a record the key of another partition's chain.
+                is_ours = self._installation.journal_of(record.key) == self._journal
+                if is_ours and (not keys or record.key in keys):
                     if record.key not in head.chains:
                         head.chains[record.key] = [Segment()]
                     add_record(head.chains[record.key][-1], record)
@@ -109,7 +111,7 @@ class PartitionIndex:
             if wanted.take == "each":
                 return [one async for one in found]
             first = await anext(found, segments[-1])
-        if wanted.take == "first":
+        if wanted.take == "first" and not first.is_doubted:
             return [first]
         later = self.matching(segments, lambda one: one.end is None or one.end > first.start)
         return [one async for one in later]
@@ -189,11 +191,16 @@ async def open_index(installation: BusInstallation, number: int) -> AsyncIterato
 
 
 def add_record(segment: Segment, record: Record) -> None:
-    """It is not verified. What is no entry can only make the segment be read in vain."""
-    time, terms = None, list[Term]()
-    with suppress(ValueError, TypeError, KeyError, AttributeError):
-        fields = from_json(record.value or b"")
-        if (dated := datetime.fromisoformat(fields["time"])).tzinfo and 1970 <= dated.year < 9000:
-            time = dated
-        terms.extend(terms_in(fields["data"]))
-    segment.add(record.offset, len(record.value or b""), time, terms)
+    """Its link is checked and its signature is not. Altering or removing an entry breaks the next link."""
+    value = record.value or b""
+    segment.add(record.offset, len(value))
+    try:
+        fields = from_json(value)
+        segment.date(datetime.fromisoformat(fields["time"]).astimezone(UTC))
+        segment.note(terms_in(fields["data"]))
+        is_linked = fields.get("previous") == segment.last_hash
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        is_linked = False
+    if not is_linked:
+        segment.doubt()
+    segment.last_hash = content_hash(value)

@@ -36,7 +36,6 @@ class IndexDamaged(PermanentError):
 class FoundHead(NamedTuple):
     head: IndexHead
     signer: str
-    size: int
 
 
 class IndexStore:
@@ -70,7 +69,7 @@ class IndexStore:
                 if 0 in pieces:
                     content = [pieces[index] for index in sorted(pieces)]
                     head = _parsed(content, IndexHead.model_validate_json)
-                    return FoundHead(head, record.headers[KEY_HEADER], sum(map(len, content)))
+                    return FoundHead(head, record.headers[KEY_HEADER])
             span *= 8
         return None
 

@@ -98,6 +98,9 @@ async def read_journal(
     if near is not None:
         events = chain_from(installation, keys[0], near)
     elif wanted and (parts := _parts_named(wanted)):
+        if not caller.visibility.is_total:
+            # Which segments come back would spell out who acted in entries that are withheld.
+            parts = parts.model_copy(update={"by": []})
         events = replayed(installation, keys, parts)
     else:
         events = read_history(installation, keys)

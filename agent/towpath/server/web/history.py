@@ -56,7 +56,7 @@ class _Told(NamedTuple):
 class _Partition:
     head: IndexHead = field(default_factory=IndexHead)
     scanned: int = 0
-    """The head has every record before this offset."""
+    """The head has every record before this offset. -1 until it has been compared with the journal."""
     head_due: int = 0
     """The offset at which to look for a later one."""
     distrusted_until: float = 0
@@ -105,7 +105,7 @@ class HistoryCache:
         self._told: LRUCache[tuple[str, int], tuple[int, list[_Told]]] = LRUCache(
             MOST_KEPT, getsizeof=lambda kept: len(kept[1]) + 1
         )
-        """By chain and start: how many records were read, and their milestones."""
+        """By chain and first offset: how many records were read, and their milestones."""
         self._replays: LRUCache[tuple[str, int], _Replay] = LRUCache(_MOST_REPLAYS)
         self._groups: LRUCache[str, list[Segment]] = LRUCache(_MOST_GROUPS)
 
@@ -147,11 +147,7 @@ class HistoryCache:
                     await self._catch_up(index, self._partitions[number], end)
                     for chain, segments in index.head.chains.items():
                         is_shown = chain == SYSTEM or search.visibility.shows_app(chain)
-                        if (
-                            chain in (keys or [chain])
-                            and is_shown
-                            and installation.partition_of(chain) == number
-                        ):
+                        if chain in (keys or [chain]) and is_shown:
                             consider(chain, segments)
                 while waiting and search.could_use(waiting[0][-1].latest):
                     *_, chain, segment = heapq.heappop(waiting)
@@ -173,7 +169,7 @@ class HistoryCache:
         index.head = known.head
         if known.head_due <= known.scanned and known.distrusted_until <= time.monotonic():
             if await index.read_head():
-                known.head, known.scanned = index.head, 0
+                known.head, known.scanned = index.head, -1
             known.head_due = end + _SCANNED_PER_HEAD
         if known.scanned != end:
             async with aclosing(index.scan()) as offsets:
@@ -189,7 +185,7 @@ class HistoryCache:
         return self._groups[group.members.hash]
 
     async def _milestones(self, index: PartitionIndex, chain: str, segment: Segment) -> list[_Told]:
-        key = chain, segment.start
+        key = chain, segment.ranges[0][0]
         if key in self._told and self._told[key][0] == segment.records:
             return self._told[key][1]
         # An open segment may have been read beyond where the coordinator has since closed it.

@@ -45,6 +45,8 @@ class Segment(Mutable):
     full_at: int = 0
     """The size from which an open one is worth a snapshot."""
     terms: dict[Kind, set[str]] = Field(default_factory=dict)
+    last_hash: str | None = None
+    """While it is open, the hash that the next record must name as its `previous`."""
     before: Stored | None = None
     after: Stored | None = None
     """Both are snapshots."""
@@ -57,16 +59,24 @@ class Segment(Mutable):
     def is_open(self) -> bool:
         return self.end is None
 
-    def add(self, offset: int, size: int, time: datetime | None, terms: Iterable[Term]) -> None:
+    @property
+    def is_doubted(self) -> bool:
+        return self.latest == _LAST
+
+    def doubt(self) -> None:
+        """Its times and terms may be false or short, so no question passes it over."""
+        self.earliest, self.latest = _FIRST, _LAST
+
+    def add(self, offset: int, size: int) -> None:
         if self.ranges and offset - self.ranges[-1][1] <= _SKIPPED_WITHIN_A_RANGE:
             self.ranges[-1] = self.ranges[-1][0], offset
         else:
             self.ranges.append((offset, offset))
         self.records += 1
         self.size += size
-        if time:
-            self.earliest, self.latest = min(self.earliest, time), max(self.latest, time)
-        self.note(terms)
+
+    def date(self, time: datetime) -> None:
+        self.earliest, self.latest = min(self.earliest, time), max(self.latest, time)
 
     def note(self, terms: Iterable[Term]) -> None:
         for kind, name in terms:
@@ -154,12 +164,16 @@ class Wanted(Model):
         return cls(take="first", since=since, commit=commit, any_of=list(any_of))
 
     def concerns(self, chain: Sequence[Segment]) -> bool:
-        return not self.any_of or any(one.has(*term) for one in chain for term in self.any_of)
+        return not self.any_of or any(
+            one.is_doubted or one.has(*term) for one in chain for term in self.any_of
+        )
 
     def ends_with(self, time: datetime) -> bool:
         return self.take == "first" and self.since is not None and time >= self.since
 
     def may_match(self, chain: str, segment: Segment) -> bool:
+        if segment.is_doubted:
+            return True
         if (self.since and segment.latest < self.since) or (self.until and segment.earliest >= self.until):
             return False
         has_release = not self.releases or any(segment.has("release", one) for one in self.releases)
