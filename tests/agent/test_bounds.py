@@ -1,14 +1,19 @@
 import asyncio
 import os
 from asyncio import sleep
+from functools import partial
 
 import pytest
 
 from tests.agent.orders import order
 from tests.agent.simulation import CHANGE, simulated
 from towpath.agent.prepare.cache import MOST_PER_TARGET, Prepared, PreparedCache
+from towpath.agent.process import send_status
 from towpath.agent.slots import PATIENCE_SECONDS, Slots
-from towpath.agent.status.outbox import MAX_STATUS_BYTES, cut_to_fit
+from towpath.agent.status.outbox import MAX_STATUS_BYTES, StatusOutbox, cut_to_fit
+from towpath.bus.batching import Batcher
+from towpath.bus.keys import PrivateKey
+from towpath.bus.signatures import Signer
 from towpath.model.events.status import Preparation, Problem, Report, Status
 
 
@@ -88,3 +93,20 @@ async def test_slots_bound_work_and_stuck_apps_hold_up_another_only_briefly():
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+
+
+async def test_a_status_that_no_bus_takes_keeps_back_no_other():
+    stored = []
+
+    async def publish_all(messages):
+        offsets = [message.destination(1).number for message in messages]
+        stored.extend(message.key for message in messages)
+        return offsets
+
+    signer = Signer(PrivateKey(), "towpath", "lab")
+    outbox = StatusOutbox(partial(send_status, signer, Batcher(publish_all, 100)))
+    for app, notes in (("before", []), ("huge", ["x" * 1000] * 1100), ("after", [])):
+        report = Report(phase="prepared", preparation=Preparation(render="r", pins={}, notes=notes))
+        outbox.put(order(1, "prepare", app=app), report, [], patience=0)
+    assert not await outbox.flush(boot=1)
+    assert (stored, outbox.unsent) == (["before", "after"], 1)

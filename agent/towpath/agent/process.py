@@ -170,7 +170,14 @@ class _Agent:
     ) -> None:
         if heartbeats.is_cut_off:
             raise TemporaryError("no heartbeat gets through to the bus")
-        await statuses.add(self._signer.message(topics.STATUS, status.app, status, traceparent=traceparent))
+        await send_status(self._signer, statuses, status, traceparent)
+
+
+async def send_status(signer: Signer, statuses: Batcher, status: Status, traceparent: str | None) -> None:
+    message = signer.message(topics.STATUS, status.app, status, traceparent=traceparent)
+    # Or it would fail those that wait behind it, at every attempt.
+    message.require_fitting()
+    await statuses.add(message)
 
 
 async def _during(main: Awaitable[None], companion: Coroutine[Any, Any, None]) -> None:
