@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.render.checkouts import chart, config_map, write_files
-from towpath.model.errors import InputError, PermanentError
+from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.model.text import yaml as yaml_text
 from towpath.render import context, memory
 from towpath.render.memory import MemoryBudget, container_megabytes
@@ -168,3 +168,27 @@ async def test_a_plans_program_gives_its_memory_to_a_release_and_starts_again():
     await starts.get()
     may_end.set()
     assert await planning == "rendered"
+
+
+async def test_a_mistake_that_only_quotes_a_full_disk_is_not_retried(checkout):
+    with pytest.raises(InputError, match="disk quota exceeded"):
+        await checkout.render(templated('{{ fail "the alert `disk quota exceeded` needs a receiver" }}'))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Error: write /tmp/x/charts/a.tgz: no space left on device",
+        "Error: cannot save: mkdir charts: disk quota exceeded",
+        "Error: write /tmp/x/a: copy_file_range: no space left on device",
+    ],
+)
+async def test_a_renderer_that_cannot_write_is_tried_again(checkout, monkeypatch, said):
+    real = context.run_program
+
+    async def run_program(_, **options):
+        return await real(["/bin/sh", "-c", 'echo "$0" >&2; exit 1', said], **options)
+
+    monkeypatch.setattr(context, "run_program", run_program)
+    with pytest.raises(TemporaryError, match="helm could not write a file"):
+        await checkout.render(templated(config_map("small")))

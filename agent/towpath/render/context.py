@@ -25,7 +25,11 @@ _OUT_OF_MEMORY = re.compile(
 )
 # Wider, because a wrong guess costs only a second run.
 _CRASH = re.compile(r"^(fatal error|runtime[:/]|SIG[A-Z]+: )|cannot allocate memory", re.M)
-_NO_ROOM = re.compile(r"no space left on device|disk quota exceeded")
+# As Go words a failed call. An error may also quote an object, such as an alert about full disks.
+_NO_ROOM = re.compile(
+    r"\b(?:open|write|close|sync|mkdir|rename|symlink)\w* [^\n:]+: (?:\w+: )?"
+    r"(no space left on device|disk quota exceeded)"
+)
 
 
 @dataclass
@@ -117,7 +121,7 @@ class RenderContext:
                     is_background=self.request.decoys,
                 )
                 if finished.code and (full := _NO_ROOM.search(finished.stderr)):
-                    raise TemporaryError(f"cannot render: {program} could not write a file: {full[0]}")
+                    raise TemporaryError(f"cannot render: {program} could not write a file: {full[1]}")
                 return finished
 
             if self.request.decoys:
