@@ -3,9 +3,9 @@
 from asyncio import sleep
 
 from tests.agent.orders import order, withdrawn
-from tests.agent.simulation import World, simulated
+from tests.agent.simulation import World, in_seconds, simulated
 from towpath.model.events.status import Problem
-from towpath.model.work import Progress
+from towpath.model.work import Observation, Progress
 
 AT_ONCE = 16
 
@@ -75,3 +75,47 @@ async def test_an_apply_that_soon_ends_reports_no_progress_however_much_others_r
         await sleep(10)
     for one in orders:
         assert [report.phase for report in world.reports(one)][:2] == ["applying", "succeeded"]
+
+
+@simulated
+async def test_a_queue_of_stuck_applies_leaves_a_release_most_of_its_time():
+    world = busy_world(40)
+    world.behaviours["stuck", "load"] = lambda _: sleep(1000)
+    stuck = [order(1, app=f"app-{number}", version="stuck") for number in range(4 * AT_ONCE)]
+    async with world.agent(*stuck) as deliver:
+        await sleep(1)
+        deliver(good := order(1, deadline=in_seconds(60)))
+        await sleep(70)
+    assert world.phases(good) == ["waiting", "applying", "succeeded"]
+
+
+@simulated
+async def test_an_apply_whose_turn_has_come_no_longer_blames_the_queue():
+    world = busy_world(8)
+    world.behaviours["2", "load"] = lambda _: sleep(1000)
+    async with world.agent(*applies(AT_ONCE)) as deliver:
+        await sleep(1)
+        deliver(slow := order(1, version="2", deadline=in_seconds(60)))
+        await sleep(70)
+    assert [report.message for report in world.reports(slow)] == [
+        "the agent is applying other releases first",
+        "loading the release",
+        "it had not begun by its deadline (loading the release)",
+    ]
+
+
+@simulated
+async def test_a_success_does_not_overtake_the_news_that_another_target_is_unhealthy():
+    """The coordinator would take the rollout for a success."""
+
+    async def ending_as_the_first_breaks(_):
+        world.observers[0](Observation(False, [Problem(message="0 of 3 pods ready")]))
+
+    world, first, second = World(), order(1), order(2, namespace="shop-b", version="2")
+    world.behaviours["2", "deploy"] = ending_as_the_first_breaks
+    async with world.agent(first) as deliver:
+        await sleep(10)
+        deliver(second)
+        await sleep(10)
+    told = [(one.promotion, one.report.healthy) for one in world.statuses]
+    assert told.index((first.id, False)) < told.index((second.id, True))

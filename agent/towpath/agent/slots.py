@@ -16,9 +16,16 @@ class Slots:
         self._most_per_app = max(1, count // 2)
         self._per_app: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def acquire(self) -> Callable[[], None]:
-        """Gives the function that frees the slot. It may be called again."""
-        await self._shared.acquire()
+    async def acquire(self, within: float | None = None) -> Callable[[], None]:
+        """Gives the function that frees the slot. It may be called again.
+
+        If none is free `within` so many seconds, the caller goes ahead without one.
+        """
+        try:
+            async with asyncio.timeout(within):
+                await self._shared.acquire()
+        except TimeoutError:
+            return lambda: None
         is_counted = True
 
         def give_back() -> None:

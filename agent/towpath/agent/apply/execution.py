@@ -27,6 +27,8 @@ Clock = Callable[[], datetime]
 
 _MOST_RECORDED = 500
 _QUIET_QUEUE_SECONDS = 5.0
+# Of the time left. The deadline runs meanwhile, and other apps must not make a good release fail.
+_LONGEST_QUEUE_SHARE = 0.25
 
 
 class Execution:
@@ -118,10 +120,14 @@ class Execution:
     async def _queue(self) -> Callable[[], None]:
         waiting = Progress("the agent is applying other releases first")
         telling = asyncio.get_running_loop().call_later(_QUIET_QUEUE_SECONDS, self._progress, waiting)
+        left = self._seconds_left()
         try:
-            return await self._slots.acquire()
+            give_back = await self._slots.acquire(within=left and left * _LONGEST_QUEUE_SHARE)
         finally:
             telling.cancel()
+        if self._latest is waiting:
+            self._progress(Progress("loading the release", is_busy=True))
+        return give_back
 
     def _step_aside(self) -> None:
         """A wait for anything but the agent's own work takes no slot, and there is no second turn."""

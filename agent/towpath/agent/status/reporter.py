@@ -104,7 +104,9 @@ class Reporter(Scrubber):
         is_worrying = report.retrying or report.phase == "failed" or report.healthy is False
         is_progress = report.phase == "applying" and not is_new_phase
         is_routine = is_progress and not (report.problems or report.retrying)
-        patience = 0 if is_new_phase else _ROUTINE_SECONDS if is_routine else _GATHER_SECONDS
+        # Another target's success must not get there first, and end the wave.
+        is_urgent = is_new_phase or bool(last and last.healthy and not report.healthy)
+        patience = 0 if is_urgent else _ROUTINE_SECONDS if is_routine else _GATHER_SECONDS
         self._outbox.put(self._order, report, list(map(self.scrub, changes)), patience=patience)
         write = self._log.warning if is_worrying else self._log.debug if is_progress else self._log.info
         fields = {

@@ -1,7 +1,7 @@
 """Spares one order from reading a target's record and inventory again for each of its parts.
 
-Every order reads them anew, and so does one that has waited. Whatever this agent writes counts at once for
-all orders. So only an edit by someone else can be missed, and only as if it had come a moment later.
+Every order reads them anew, and again after a hold or two seconds. Whatever this agent writes counts at once
+for all orders. So only an edit by someone else can be missed, and only as if it had come a moment later.
 """
 
 import time
