@@ -421,6 +421,20 @@ async def test_a_page_that_cannot_wait_says_so_and_the_next_goes_on(journal, has
     await Questions(journal).page(cache, Selection(MILESTONES), most=500)
 
 
+async def test_the_page_keeps_few_copies_of_a_large_app(new_journal, entries, monkeypatch):
+    monkeypatch.setattr("towpath.server.web.history._TARGETS_PER_REPLAY", 0.1)
+    monkeypatch.setattr("towpath.server.web.history._SCANNED_PER_HEAD", 0)
+    journal, cache = await new_journal(partitions=1), None
+    for end in range(60, len(entries), 45):
+        await journal.add(entries[: end - 8])
+        await journal.index()
+        await journal.add(entries[:end])
+        cache = await journal.page(cache)
+        await Questions(journal).page(cache, Selection(MILESTONES, "shop"), most=1)
+
+        assert sum(chain == "shop" for chain, _ in cache._replays) <= 1
+
+
 async def test_doctor_tells_of_an_index_that_is_far_behind(journal, monkeypatch):
     monkeypatch.setattr(doctor, "NOTICEABLE_OFFSETS", 50)
     await deleted(journal, None)

@@ -30,6 +30,8 @@ MOST_KEPT = 50_000
 PATIENCE_SECONDS = 3.0
 _MOST_OF_A_SEGMENT = 20_000
 _MOST_REPLAYS = 32
+_TARGETS_PER_REPLAY = 500
+"""Each holds an app's state, so that of a larger app counts as several."""
 _MOST_GROUPS = 1024
 _SCANNED_PER_HEAD = 2000
 """After so many further offsets, the coordinator has a later head."""
@@ -69,6 +71,7 @@ class _Replay:
     narrator: Narrator
     links: PartitionState
     told: deque[_Told]
+    targets: int
     next_offset: int = 0
     records: int = 0
 
@@ -106,7 +109,9 @@ class HistoryCache:
             MOST_KEPT, getsizeof=lambda kept: len(kept[1]) + 1
         )
         """By chain and first offset: how many records were read, and their milestones."""
-        self._replays: LRUCache[tuple[str, int], _Replay] = LRUCache(_MOST_REPLAYS)
+        self._replays: LRUCache[tuple[str, int], _Replay] = LRUCache(
+            _MOST_REPLAYS, getsizeof=lambda one: min(_MOST_REPLAYS, 1 + one.targets // _TARGETS_PER_REPLAY)
+        )
         self._groups: LRUCache[str, list[Segment]] = LRUCache(_MOST_GROUPS)
 
     async def excerpt(
@@ -199,7 +204,8 @@ class HistoryCache:
                 self._patience.reschedule(deadline)
             narrator.resume(snapshot)
             links = PartitionState(chains={chain: Chain(position=snapshot.position, head=snapshot.head)})
-            replay = self._replays[key] = _Replay(narrator, links, deque(maxlen=_MOST_OF_A_SEGMENT))
+            targets = sum(len(one.targets) for one in snapshot.state.environments.values())
+            replay = self._replays[key] = _Replay(narrator, links, deque(maxlen=_MOST_OF_A_SEGMENT), targets)
         unread = [
             (max(first, replay.next_offset), last)
             for first, last in segment.ranges
