@@ -76,6 +76,8 @@ class World:
     admins: Collection[str] = ()
     """The identities that have no document."""
     listening_since: datetime | None = None
+    read_until: datetime | None = None
+    """Statuses that came after it may be unread. None without a backlog."""
     journal_offset: int = 0
     """What is decided now is written at or after it."""
     unarchived: Mapping[str, ReleaseState] = field(default_factory=dict)
@@ -140,6 +142,10 @@ class World:
         """For long enough that silence is the agents' and not our own."""
         return self.listening_since is None or self.now >= self.listening_since + LISTENING_GRACE
 
+    @property
+    def _known_until(self) -> datetime:
+        return min(self.now, self.read_until) if self.read_until else self.now
+
     def confirms_time(self, cluster: str) -> bool:
         """Its agent has just been heard, and has the time that we have."""
         sighting = self.sightings.get(cluster)
@@ -152,7 +158,7 @@ class World:
 
     def is_overdue(self, deadline: datetime) -> bool:
         """The slack lets the agent's own report, which knows the cause, arrive first."""
-        return self.has_listened and self.now > deadline + _SLACK
+        return self.has_listened and self._known_until > deadline + _SLACK
 
     def has_stayed_healthy(self, target: TargetState, duration: timedelta) -> bool:
         """Both clocks must say so, and the agent must have looked since it last started."""
@@ -163,7 +169,7 @@ class World:
         returns = filter(None, (self.listening_since, sighting.returned))
         if any(since < returned > self.now - LISTENING_GRACE for returned in returns):
             return False
-        elapsed = min(self.now - since, sighting.sent - target.healthy_since_there)
+        elapsed = min(self._known_until - since, sighting.sent - target.healthy_since_there)
         return sighting.heartbeat.boot == target.order.mark[0] and elapsed >= duration
 
 
