@@ -27,12 +27,15 @@ class Heartbeats:
         cluster: KubeCluster,
         lease: Lease,
         publish: Callable[[Heartbeat], Awaitable[int]],
+        *,
+        is_on_bus: bool = False,
     ) -> None:
         self._name = name
         self._interval = interval
         self._cluster = cluster
         self._lease = lease
         self._publish = publish
+        self._is_on_bus = is_on_bus
         self._boot: int | None = None
         self._last_offset = -1
         self.is_cut_off = False
@@ -70,6 +73,7 @@ class Heartbeats:
                 trouble=self._cluster.trouble,
                 holds=self._cluster.holds.current,
                 stands_by_for=self._lease.rival,
+                is_on_bus=self._is_on_bus or None,
             )
             try:
                 return self._checked(await self._publish(beat))

@@ -257,6 +257,8 @@ class Heartbeat(Payload):
     holds: list[Hold] = Field(default_factory=list)
     stands_by_for: str | None = None
     """The holder of the cluster's Lease, if that is another agent."""
+    is_on_bus: bool | None = None
+    """True if the agent does not come through a server, and so reads only its cluster's own topic."""
 
     @property
     def key(self) -> str:
