@@ -69,7 +69,7 @@ async def import_journal(
     if not seal.heads:
         raise PermanentError(f"{export.path} has no entries")
     export.check(trust, replay)
-    # What is dispatched here goes straight to its route.
+    # What is dispatched here goes straight to its route, and nothing left on another may replace it.
     engine.partition_state.orders_moved = engine.partition_state.configuration.last_move
     for name, head in seal.heads.items():
         engine.partition_state.chain(name).position, engine.partition_state.chain(name).head = (
@@ -183,6 +183,7 @@ def _share(whole: PartitionState, installation: BusInstallation, number: int) ->
         apps={key: whole.apps[key] for key in keys if key in whole.apps},
         configuration=whole.configuration if SYSTEM in keys else Configuration(),
         holds=whole.holds if SYSTEM in keys else {},
+        orders_moved=whole.orders_moved,
     )
 
 
