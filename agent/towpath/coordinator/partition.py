@@ -17,6 +17,7 @@ from towpath.client.bus_follower import replay
 from towpath.client.checkpoints import latest_states, parts_of
 from towpath.client.entry_parts import journal_reader
 from towpath.coordinator import metrics
+from towpath.coordinator.backlog import LARGE_BATCH, Backlog
 from towpath.coordinator.intake import CoordinatorContext, Intake
 from towpath.coordinator.key_rotation import orders_signed_anew
 from towpath.coordinator.pacing import TICK_SECONDS
@@ -43,7 +44,6 @@ _FIRST_RENEWAL_SECONDS = 600
 _SOONER_IN_A_LULL = 5
 _BYTES_PER_ENTRY = 1000
 _QUARANTINE_SECONDS = 60
-_LARGE_BATCH = 20
 _SHORTEST_POLL = 0.01
 _STALL = timedelta(seconds=10)
 
@@ -95,6 +95,7 @@ class _Ownership:
         self._posted: dict[str, Bulletin] = {}
         self._bulletins_heard = 0
         self._listening_since = self._last_seen = datetime.now(UTC)
+        self._backlog = Backlog()
         self._prompt_commits = RateLimit(burst=30, per_minute=240)
         self._unsaved_entries, self._saved_bytes = 0, 20 * _BYTES_PER_ENTRY
         self._saved_at = self._next_tick = self._next_hold_check = time.monotonic()
@@ -129,11 +130,11 @@ class _Ownership:
 
     async def _work(self) -> None:
         async with self._context.installation.bus.reader(dict(self._consumed)) as reader:
-            backlog = await reader.ends()
+            at_start = await reader.ends()
             while True:
                 records = await self._next_records(reader) if self._adopted >= 0 else []
                 now = datetime.now(UTC)
-                is_behind = any(reader.positions[partition] < end for partition, end in backlog.items())
+                is_behind = any(reader.positions[partition] < end for partition, end in at_start.items())
                 # Nothing is overdue merely because we were away, were paused, or our clock jumped.
                 if is_behind or abs(now - self._last_seen) > _STALL:
                     self._listening_since = now
@@ -141,9 +142,10 @@ class _Ownership:
                 if Partition(topics.STATUS, self._number) in reader.missed:
                     self._make_up_for_lost_statuses(reader)
                 await self._decide(records)
+                await self._backlog.note_batch(reader, len(records), now)
                 # A steady trickle costs the brokers a transaction for each record, unless it may gather.
                 # With few apps under way nothing would: their next records wait for what we commit.
-                is_trickle = 0 < len(records) < _LARGE_BATCH <= len(self._restless)
+                is_trickle = 0 < len(records) < LARGE_BATCH <= len(self._restless)
                 if is_trickle and not self._prompt_commits.take():
                     await asyncio.sleep(self._prompt_commits.seconds_per_turn)
 
@@ -330,6 +332,7 @@ class _Ownership:
             ),
             admins=self._context.admins.keys(),
             listening_since=self._listening_since,
+            read_until=self._backlog.read_until,
             journal_offset=partition_state.offset,
         )
 
