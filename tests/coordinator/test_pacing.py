@@ -45,6 +45,14 @@ def test_large_apps_share_the_time(clock):
     assert looks_while_statuses_trickle(clock, 1000, apps) <= 20 * len(apps)
 
 
+def test_turns_that_requests_forestalled_hold_up_no_later_one(clock):
+    (paced := Pacing()).note_look("shop", 0.1, is_restless=False)
+    for _ in range(1000):
+        paced.take_turn("shop")
+        clock.now += 0.1
+    assert paced.take_turn("shop") - clock.now == pytest.approx(0.5)
+
+
 async def test_other_tasks_run_between_any_two_long_pieces_of_work(clock):
     paced, happened = Pacing(), []
 

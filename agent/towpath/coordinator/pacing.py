@@ -52,7 +52,9 @@ class Pacing:
         """When to look at an app that has had a status or a bulletin. Small ones do not wait."""
         if (seconds := self._look_seconds.get(app, 0)) <= _NEGLIGIBLE_SECONDS:
             return 0
-        turn = max(self._next_turn, time.monotonic())
+        now = time.monotonic()
+        # A request or a revision forestalls a turn, which must not stay in the queue and hold up later ones.
+        turn = min(max(self._next_turn, now), now + _BETWEEN_LOOKS * sum(self._look_seconds.values()))
         self._next_turn = turn + _BETWEEN_LOOKS * seconds
         return turn
 
