@@ -36,6 +36,7 @@ from towpath.rules.config.definition import targets_by_cluster, with_neighbours
 from towpath.rules.decide import decide_next, decide_plan, decide_request
 from towpath.rules.partition import PartitionState
 from towpath.rules.recalls.coverage import with_recalled_images
+from towpath.rules.requests.context import shortened
 from towpath.rules.requests.plan import take_plan_status
 from towpath.rules.rollout.orders import Dispatch, ask_again, dispatches
 from towpath.rules.rollout.statuses import take_status
@@ -105,6 +106,7 @@ class Engine:
                 return answer
         elif not is_withdrawn:
             facts, answer = decide_request(self.partition_state.app(key), principal, event, world)
+        answer = shortened(answer)
         # Discovery asks again and again, and reports its own trouble.
         if not facts and (isinstance(event.data, DiscoveryRequest) or not may_journal_idle()):
             return answer

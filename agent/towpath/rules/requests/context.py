@@ -9,6 +9,7 @@ from towpath.model.events.requests import Answer
 from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.recall import Recall, RecallOverride
 from towpath.model.state.rollout import Attribution
+from towpath.model.text.wording import counted
 from towpath.rules.auth.access import Principal, Refusal, administrator
 from towpath.rules.config.renames import pending_transfers
 from towpath.rules.evolve.transfers import with_inherited_visits
@@ -17,6 +18,8 @@ from towpath.rules.recalls.coverage import Coverage
 from towpath.rules.world import World
 
 Decision = tuple[list[Fact], Answer]
+LARGEST_ANSWER = 900_000
+"""In bytes. Unlike an entry, a reply must fit in one record."""
 
 
 class NeedsArchived(Exception):
@@ -31,6 +34,20 @@ def unarchived(state: AppState, version: str, world: World) -> ReleaseState:
     if found := world.unarchived.get(version):
         return with_inherited_visits(state, found)
     raise NeedsArchived(version, state.archived[version].near)
+
+
+def size_of(answer: Answer) -> int:
+    return len(answer.model_dump_json(exclude_none=True).encode())
+
+
+def shortened(answer: Answer) -> Answer:
+    """Its details may have a line for each document or target."""
+    lines, kept = answer.details, len(answer.details)
+    while kept and size_of(answer) > LARGEST_ANSWER:
+        kept //= 2
+        details = [*lines[:kept], f"and {counted(len(lines) - kept, 'more line')}"]
+        answer = answer.model_copy(update={"details": details})
+    return answer
 
 
 def accept(facts: list[Fact], message: str, **fields: Any) -> Decision:

@@ -32,7 +32,7 @@ from towpath.rules.config.definition import define, targets_of, with_neighbours
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.image_choices import known_change
 from towpath.rules.requests.carried_images import base_of, carried_over, line_of
-from towpath.rules.requests.context import RequestContext
+from towpath.rules.requests.context import LARGEST_ANSWER, RequestContext, size_of
 from towpath.rules.requests.release import first_lock, named_images, named_revisions
 from towpath.rules.rollout.orders import Dispatch
 from towpath.rules.world import CLOCK_TOLERANCE
@@ -87,7 +87,13 @@ def plan(context: RequestContext, request: PlanRequest, request_id: str) -> tupl
         recalled=[one.digest for one in world.configuration.recalls if one.digest],
     )
     message = f"{request.app} is being planned on {counted(len(targets), 'target')}"
-    return orders, Answer(accepted=True, message=message, details=notes, plan=ordered)
+    answer = Answer(accepted=True, message=message, details=notes, plan=ordered)
+    if size_of(answer) > LARGEST_ANSWER:
+        raise Refusal(
+            f"a plan's list of targets may have {LARGEST_ANSWER // 1000} kB, "
+            f"and that of these {len(targets)} has {size_of(answer) // 1000}; give --env"
+        )
+    return orders, answer
 
 
 def _as_release(context: RequestContext, request: PlanRequest, number: int) -> tuple[ReleaseState, list[str]]:
