@@ -7,6 +7,7 @@ import pytest
 
 from tests.rules.commands import run
 from tests.rules.fleet import Fleet
+from towpath.rules.discovery.verdicts import latest_release
 from towpath.rules.engine import Engine
 
 
@@ -65,6 +66,37 @@ def calls_of_a_mass_return(clusters, method, meanwhile):
 def test_clusters_that_return_at_once_cost_in_proportion_to_their_number(method, meanwhile):
     few, many = (calls_of_a_mass_return(clusters, method, meanwhile) for clusters in (11, 41))
     assert many < 4.4 * few
+
+
+def test_the_release_that_discovery_builds_on_is_kept_however_many_targets_other_branches_have():
+    fleet = fleet_of(2)
+    with mock.patch("towpath.rules.decide.RECENT_TARGETS", 2):
+        run(fleet, "release shop 1")
+        for version in range(2, 6):
+            run(fleet, f"release shop {version} --origin-ref feature")
+    state = fleet.partition_state.app("shop")
+    assert (list(state.archived), latest_release(state).release.version) == (["2", "3"], "1")
+
+
+def test_a_release_that_waits_for_trust_is_kept_however_many_targets_later_ones_have():
+    fleet = fleet_of(2)
+    run(fleet, "identity kim\n  {groups: [committers], roles: [approve]}")
+    qa = "{name: qa, targets: [{clusters: {}, namespace: qa}], start: [{refs: [feature]}]}"
+    lab = "{name: lab, targets: [c0/lab], start: [{refs: [feature], trust: [committers]}]}"
+    run(fleet, f"pipeline shop\n  environments: [{qa}, {lab}]")
+    with mock.patch("towpath.rules.decide.RECENT_TARGETS", 2):
+        for version in "1234":
+            run(fleet, f"release shop {version} --origin-ref feature --origin-commit {version * 40}")
+        assert run(fleet, f"as kim trust shop {'1' * 40}").accepted
+    assert fleet.partition_state.app("shop").environment("lab").current.version == "1"
+
+
+def test_a_plan_whose_answer_would_exceed_a_record_is_refused():
+    fleet, asking = fleet_of(10), f"plan shop --commit {'a' * 40}"
+    with mock.patch("towpath.rules.requests.plan.LARGEST_ANSWER", 500):
+        answer = run(fleet, asking)
+    assert not answer.accepted and "give --env" in answer.message and not fleet.plan_reports
+    assert run(fleet, asking).accepted
 
 
 def test_fewer_releases_are_kept_of_an_app_with_many_targets():

@@ -35,7 +35,7 @@ from towpath.rules.requests import (
 from towpath.rules.requests.context import Decision, RequestContext, unarchived
 from towpath.rules.requests.discover import discover
 from towpath.rules.requests.plan import plan
-from towpath.rules.rollout.admission import open_next
+from towpath.rules.rollout.admission import may_yet_enter, open_next
 from towpath.rules.rollout.catch_up import catch_up
 from towpath.rules.rollout.lag import targets_behind
 from towpath.rules.rollout.orders import Dispatch, change_modes, end_suspensions, has_timed_suspension
@@ -75,7 +75,7 @@ _HANDLERS: dict[type[Request], Callable[[RequestContext, Any], Decision]] = {
 
 
 def _archive(state: AppState, world: World) -> list[Fact]:
-    old = _old(state)
+    old = _old(state, world)
     if not (old or state.archived):
         return []
     in_use = _in_use(state)
@@ -89,17 +89,28 @@ def _archive(state: AppState, world: World) -> list[Fact]:
     ]
 
 
-def _old(state: AppState) -> list[str]:
+def _old(state: AppState, world: World) -> list[str]:
     targets = Counter[str]()
     for rollout in state.index.others:
         targets[rollout.version] += len(rollout.legs)
     old, newer = [], 0
     for age, version in enumerate(reversed(state.releases)):
         # One that has been nowhere yet takes no room.
-        if age >= RECENT_RELEASES or (age > 1 and newer >= RECENT_TARGETS and targets[version]):
+        is_in_excess = age > 1 and newer >= RECENT_TARGETS and targets[version]
+        if age >= RECENT_RELEASES or (is_in_excess and not _still_counts(state, version, world)):
             old.append(version)
         newer += targets[version]
     return old[::-1]
+
+
+def _still_counts(state: AppState, version: str, world: World) -> bool:
+    """Discovery builds on the latest of a line, and it is what tells a build that comes late."""
+    release = state.releases[version]
+    is_latest = not release.behind and not any(
+        one.line == release.line and not one.behind and one.release.number > release.release.number
+        for one in state.releases.values()
+    )
+    return (release.line is not None and is_latest) or may_yet_enter(state, release, world)
 
 
 def _in_use(state: AppState) -> set[str]:

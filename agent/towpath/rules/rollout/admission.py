@@ -3,10 +3,11 @@
 from typing import Any
 
 from towpath.model.events.facts import Fact, ReleaseSkipped, RolloutEnded, RolloutOpened, RolloutStarted
-from towpath.model.state.app import AppState
+from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.rollout import Definition, Kind, Rollout
 from towpath.rules.config.definition import define
 from towpath.rules.config.renames import pending_transfers
+from towpath.rules.gates import after, ref, start
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import BEFORE_PREPARE, BEFORE_PROMOTE, shut
 from towpath.rules.world import World
@@ -45,6 +46,15 @@ def open_next(state: AppState, world: World) -> list[Fact]:
 
 def _may_enter(candidate: Candidate) -> bool:
     return not any(gate.judge(candidate) for gate in BEFORE_PREPARE)
+
+
+def may_yet_enter(state: AppState, release: ReleaseState, world: World) -> bool:
+    """By itself, as once someone has vouched for it, and so with no request that names it."""
+    return any(
+        not shut((ref.GATE, start.GATE, after.GATE), Candidate(state, release, environment, world))
+        for name, environment in world.configuration.environments(state.app).items()
+        if name not in release.visits
+    )
 
 
 def _skipped(candidate: Candidate) -> ReleaseSkipped | None:
