@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from towpath.bus.interface import MAX_RECORD_BYTES
 from towpath.bus.keys import PrivateKey
 from towpath.cli.document_files import DocumentFile, candidates_in, document_file, files_at, parse_documents
 from towpath.cli.options import Format
@@ -31,6 +32,8 @@ from towpath.runtime.settings.git import GitSettings
 from towpath.runtime.settings.process import Settings
 
 _LONGEST_PATIENCE = 3600
+# The rest is for the event around it and the signature.
+_LARGEST_REQUEST = MAX_RECORD_BYTES - 2000
 
 
 class DocumentSnapshot(NamedTuple):
@@ -178,6 +181,7 @@ class DocumentSender:
         keep = kept_by(reading.pipeline_sets) if self.prune else None
         asked = {"documents": documents, "set": self.set_name, "prune": self.prune, "keep": keep}
         request = validate_strictly(ConfigureRequest, asked | {"reason": reason})
+        _require_fitting(request)
         if secrets := secrets_in_request(request):
             raise InputError(
                 f"{'--reason or --git' if snapshot.provenance else '--reason'}: {secrets[0].message}"
@@ -198,6 +202,17 @@ class DocumentSender:
         elif self.output is Format.TEXT:
             show("\n".join([*answer.details, answer.message]))
         return answer.accepted
+
+
+def _require_fitting(request: ConfigureRequest) -> None:
+    """It is not divided for the user, because it is taken as a whole or not at all."""
+    if (size := len(request.model_dump_json(exclude_none=True).encode())) <= _LARGEST_REQUEST:
+        return
+    remedy = "each with a --set of its own" if request.set else "Clusters before the Pipelines that name them"
+    raise InputError(
+        f"nothing was configured: the documents have {size // 1000} kB, and one `configure` takes "
+        f"{_LARGEST_REQUEST // 1000} kB; send them in {size // _LARGEST_REQUEST + 1} or more parts, {remedy}"
+    )
 
 
 async def _tried(installation: Installation, request: ConfigureRequest) -> tuple[Answer, dict[str, Any]]:

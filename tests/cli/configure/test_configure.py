@@ -79,6 +79,14 @@ def test_a_set_is_added_updated_and_pruned_only_when_asked(configure, tmp_path):
     assert changes(configure(*pruning, "--allow-empty")) == ["Pipeline/one deleted"]
 
 
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_more_documents_than_a_request_holds_are_refused_with_the_way_out(configure, flags):
+    padded = f"annotations: {{note: {'x ' * 50_000}}}, name:"
+    documents = (cluster_document(f"c{number}").replace("name:", padded) for number in range(11))
+    result = configure("-f", "-", *flags, stdin="---\n".join(documents))
+    assert (result.returncode, "send them in 2 or more parts" in result.stderr) == (2, True), result.stderr
+
+
 def test_the_coordinators_refusal_has_file_and_line_and_takes_none_of_the_documents(configure, tmp_path):
     (tmp_path / "a.yaml").write_text(f"{pipeline('good')}---\n{pipeline('bad').replace('lab', 'labs')}")
     result = configure("-f", "a.yaml", "-o", "json")
