@@ -176,7 +176,14 @@ class Intake:
                 f"{principal.name} makes more than {_REQUESTS_PER_MINUTE} requests a minute; try again later"
             )
             raise Unacceptable("too-many", cause)
-        await self._provide_topics(principal, request, world)
+        try:
+            await self._provide_topics(principal, request, world)
+        except Unacceptable as refusal:
+            if principal.invitation:
+                # A server shows it only the replies under its own ids.
+                answer = Answer(accepted=False, message=f"refused: {refusal}")
+                self._answers.append((request.key, event.id, Reply(request=digest, answer=answer)))
+            raise
         if request.key in world.configuration.products:
             await self._shared_state.heard_all()
             heard = self._shared_state.world()
@@ -243,8 +250,10 @@ class Intake:
         return rightful != record.partition.number
 
     async def _provide_topics(self, principal: Principal, request: Request, world: World) -> None:
-        """A cluster is only configured or invited once there is somewhere safe to put its orders."""
-        if not isinstance(request, ConfigureRequest | InviteRequest) or not principal.may("identities"):
+        """A cluster is only configured, invited or let in once there is a safe place for its orders."""
+        if not isinstance(request, ConfigureRequest | InviteRequest | JoinRequest):
+            return
+        if not (principal.invitation or principal.may("identities")):
             return
         try:
             if wanted := topics_asked_for(request, world.configuration):

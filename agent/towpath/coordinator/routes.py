@@ -13,15 +13,17 @@ from towpath.bus.interface import Bus, Message, Partition, Record, Topic
 from towpath.client.installation import BusInstallation
 from towpath.model.documents.kinds import Cluster
 from towpath.model.events.configure import ConfigureRequest
-from towpath.model.events.requests import InviteRequest
+from towpath.model.events.requests import InviteRequest, JoinRequest
 from towpath.model.events.routes import SHARED
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.routes import will_be_relayed
 
 
-def topics_asked_for(request: ConfigureRequest | InviteRequest, before: Configuration) -> list[Topic]:
-    """For the clusters that it adds or moves."""
-    if isinstance(request, InviteRequest):
+def topics_asked_for(
+    request: ConfigureRequest | InviteRequest | JoinRequest, before: Configuration
+) -> list[Topic]:
+    """For the clusters that it adds or moves. An invitation may be older than the shared topic."""
+    if isinstance(request, InviteRequest | JoinRequest):
         routes = {} if request.cluster in before.clusters else {request.cluster: True}
     else:
         routes = {
