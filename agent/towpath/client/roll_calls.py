@@ -39,7 +39,7 @@ def roll_call_messages(
     senders = {}
     for key, sighting in sightings.items():
         beat = sighting.heartbeat
-        content = (beat.version, beat.interval, beat.trouble, beat.stands_by_for, *beat.holds)
+        content = (beat.version, beat.interval, beat.trouble, beat.stands_by_for, beat.is_on_bus, *beat.holds)
         if (place := places.setdefault(content, len(places))) == len(heartbeats):
             heartbeats.append(beat.model_copy(update={"cluster": None, "boot": None}))
         senders[key] = place, beat.boot, sighting.sent

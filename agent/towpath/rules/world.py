@@ -107,6 +107,9 @@ class World:
             cause, remedy = "has a clock that disagrees with the coordinator's", "set both clocks"
         elif sighting.heartbeat.trouble:
             cause, remedy = f"cannot see its cluster: {sighting.heartbeat.trouble}", "see the agent's log"
+        elif sighting.heartbeat.is_on_bus and cluster in self.configuration.relayed:
+            cause = "gets no orders, because it is on the bus itself and its Cluster has `via: https`"
+            remedy = "configure `via: bus`, or give the agent the server's bus.url"
         else:
             return None
         return Wait(gate="targets", cause=f"the agent of {cluster} {cause}", remedy=remedy)

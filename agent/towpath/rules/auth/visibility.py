@@ -77,6 +77,7 @@ class Visibility:
             sets={title: name for title, name in self._whole.sets.items() if self._shows_title(title)},
             freezes=list(filter(self.shows_freeze, self._whole.freezes)),
             recalls=self._whole.recalls,
+            relayed=frozenset(filter(self.shows_cluster, self._whole.relayed)),
             is_partial=True,
         )
 
