@@ -169,6 +169,9 @@ class RecordingDispatcher:
         self.orders.pop(key, None)
         return True
 
+    def forget_notes(self):
+        self.orders.clear()
+
     def act(self):
         self.has_acted = True
 

@@ -78,6 +78,10 @@ class Dispatcher:
             self._noted[key] = None
         return is_prepare
 
+    def forget_notes(self) -> None:
+        """Of a backlog that was read in part: what withdrew an order may be in the rest."""
+        self._noted = {key: None for key, order in self._noted.items() if order is None}
+
     def act(self) -> None:
         noted, self._noted = self._noted, {}
         if any(order and order.formerly for order in noted.values()):

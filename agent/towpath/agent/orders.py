@@ -40,6 +40,7 @@ class OrderReader:
 
     async def _read(self) -> None:
         while True:
+            self._dispatcher.forget_notes()
             async with self._bus.reader({self._partition: 0}) as reader:
                 await self._act_on(reader)
 

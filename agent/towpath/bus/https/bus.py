@@ -9,6 +9,7 @@ from towpath.bus.https.connection import Connection, open_connection
 from towpath.bus.https.protocol import (
     LONGEST_WAIT_SECONDS,
     MOST_MESSAGES,
+    OFFSETS_PER_ROUTE,
     PublishAnswer,
     PublishCall,
     ReadAnswer,
@@ -137,6 +138,7 @@ class _HttpsReader(Reader):
         self._servers_known = len(connection.instances)
         self._told_ends: Offsets | None = None
         self._told_at = 0.0
+        self._has_changed_route = False
 
     async def poll(self, timeout: float) -> list[Record]:
         reading = self._reading = self._reading or asyncio.create_task(self._read())
@@ -144,7 +146,10 @@ class _HttpsReader(Reader):
         if not reading.done():
             return []
         self._reading = None
-        self.positions.update(as_offsets(reading.result().positions))
+        for partition, position in as_offsets(reading.result().positions).items():
+            route, offset = divmod(self.positions.get(partition, 0), OFFSETS_PER_ROUTE)
+            self._has_changed_route |= offset > 0 and position // OFFSETS_PER_ROUTE != route
+            self.positions[partition] = position
         return reading.result().records
 
     def drain(self, until: Offsets | None = None) -> AsyncIterator[Record]:
@@ -157,8 +162,11 @@ class _HttpsReader(Reader):
         return await self._bus.ends(list(self.positions))
 
     def may_have_been_replaced(self) -> bool:
-        """Nobody can move or restore the bus behind a server without starting that anew."""
-        return len(self._connection.instances) > self._servers_known
+        """Nobody can move or restore the bus behind a server without starting that anew.
+
+        A change of route takes it past the end of the former topic, however little of that it has read.
+        """
+        return self._has_changed_route or len(self._connection.instances) > self._servers_known
 
     async def close(self) -> None:
         if self._reading:

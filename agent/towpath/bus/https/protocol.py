@@ -22,6 +22,8 @@ LONGEST_WAIT_SECONDS = 45
 """Most proxies let a request be idle for a minute."""
 LARGEST_CALL = 2 * MAX_RECORD_BYTES
 MOST_MESSAGES = 200
+OFFSETS_PER_ROUTE = 2**40
+"""When a cluster's orders move to another topic, their offsets go on from a higher multiple of this."""
 _SCHEME = "Towpath-Key"
 
 Place = tuple[Annotated[str, Field(max_length=249)], Annotated[int, Field(ge=0, lt=2**31)], int]

@@ -9,13 +9,12 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from towpath.bus import topics
+from towpath.bus.https.protocol import OFFSETS_PER_ROUTE
 from towpath.bus.interface import Bus, Partition, Record
 from towpath.rules.config.configuration import Configuration
 from towpath.server.relay.load import Busy
 from towpath.server.relay.shared_orders import SharedOrders
 from towpath.server.relay.watches import Read, Watches
-
-_OFFSETS_PER_ROUTE = 2**40
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Route:
     @classmethod
     def of(cls, cluster: str, configuration: Configuration) -> "Route":
         moved = configuration.moves.get(cluster, 0)
-        return cls(cluster, cluster in configuration.relayed, moved * _OFFSETS_PER_ROUTE)
+        return cls(cluster, cluster in configuration.relayed, moved * OFFSETS_PER_ROUTE)
 
     @property
     def partition(self) -> Partition:
@@ -55,7 +54,7 @@ class Orders:
 
     async def read(self, route: Route, start: int) -> Read:
         """Returns once there is a record, or the position has moved."""
-        if start >= route.base + _OFFSETS_PER_ROUTE:
+        if start >= route.base + OFFSETS_PER_ROUTE:
             raise Busy(f"it has yet to hear that the route of {route.cluster} has changed")
         if start < route.base:
             return [], {route.partition: route.base}
