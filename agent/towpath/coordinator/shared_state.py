@@ -77,11 +77,11 @@ class SharedState:
             last += len(messages)
 
     async def _having_heard(self, since: int) -> BusFollower:
-        """Enough heartbeats for a roll call."""
+        """Enough heartbeats for a roll call. In a topic that was replaced, the offsets begin anew."""
         async with self._moved:
             while not (
                 (follower := self._follower)
-                and follower.presence.position >= since + records_between(follower.configuration)
+                and abs(follower.presence.position - since) >= records_between(follower.configuration)
             ):
                 await self._moved.wait()
             return follower
