@@ -70,11 +70,11 @@ class SharedOrders:
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 while self._store is None or self._position < end:
                     await self._moved.wait()
+                self._trouble = ""
                 return self._store
         except TimeoutError:
-            raise (
-                TemporaryError(self._trouble) if self._trouble else Busy("it is still reading the orders")
-            ) from None
+            after = f", which failed the last time: {self._trouble}" if self._trouble else ""
+            raise Busy(f"it is still reading the orders{after}") from None
 
     async def _ask_for_end(self) -> int | TowpathError:
         """All who wait share one call to the bus, which begins after the last of them came."""
@@ -99,7 +99,7 @@ class SharedOrders:
     @asynccontextmanager
     async def _new_store(self, reader: Reader) -> AsyncIterator[OrderStore]:
         with closing(OrderStore()) as store:
-            self._store, self._position, self._trouble = store, reader.positions[_TOPIC], ""
+            self._store, self._position = store, reader.positions[_TOPIC]
             try:
                 yield store
             finally:
