@@ -118,7 +118,12 @@ class _Agent:
     async def run(self) -> None:
         while True:
             heartbeats = Heartbeats(
-                self._name, self._settings.agent.heartbeat, self._cluster, self._lease, self._beat
+                self._name,
+                self._settings.agent.heartbeat,
+                self._cluster,
+                self._lease,
+                self._beat,
+                is_on_bus=not self._settings.bus.is_relayed,
             )
             # An agent that stands by sends no status: its later boot would silence the one that works.
             await _during(self._lease.acquire(), heartbeats.keep_beating())
