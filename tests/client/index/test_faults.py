@@ -10,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.client.index.journals import Questions, played
 from tests.rules.fleet import MONDAY_NOON
@@ -433,6 +434,25 @@ async def test_the_page_keeps_few_copies_of_a_large_app(new_journal, entries, mo
         await Questions(journal).page(cache, Selection(MILESTONES, "shop"), most=1)
 
         assert sum(chain == "shop" for chain, _ in cache._replays) <= 1
+
+
+async def test_an_indexer_that_is_refused_warns_once_and_goes_on_when_it_may(
+    journal, opened, start_indexer, monkeypatch
+):
+    await deleted(journal, None)
+    refusals = []
+
+    async def refuse(names):
+        refusals.append(names)
+        raise PermanentError("Kafka denies access to the topic")
+
+    with capture_logs() as logs, monkeypatch.context() as patch:
+        patch.setattr(journal.bus, "describe", refuse)
+        start_indexer(journal)
+        await eventually(lambda: len(refusals) > 3)
+
+    assert [one["log_level"] for one in logs] == ["warning"]
+    await eventually(lambda: is_quick(journal, opened))
 
 
 async def test_doctor_tells_of_an_index_that_is_far_behind(journal, monkeypatch):
