@@ -2,7 +2,7 @@
 
 from benchmarks.admin import Admin, document
 from towpath.install.parties import provide_key, write_settings
-from towpath.runtime.settings.process import BusSettings, TlsSettings
+from towpath.runtime.settings.bus import BusSettings, TlsSettings
 from towpath.sandbox.clusters import write_server_identity
 from towpath.sandbox.processes import Part, Supervisor, free_port, python_command
 

@@ -29,7 +29,8 @@ from towpath.model.events.status import Heartbeat, Status
 from towpath.model.events.storage import CheckpointPart, EntryPart, ExportSealed, ImportBegun
 from towpath.model.state.app import CurrentVersions
 from towpath.model.state.product import Bulletin
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 from towpath.server.api.openapi import describe
 
 _PREFIX = BusSettings.model_fields["prefix"].default

@@ -19,8 +19,9 @@ from towpath.client.installation import BusInstallation, find_installation
 from towpath.coordinator.process import provide_topics
 from towpath.install.parties import FirstKeys, write_settings
 from towpath.runtime.settings.agent import AgentSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.runtime.settings.loader import load_settings
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.process import Settings
 from towpath.sandbox.processes import Part, python_command
 
 HEARTBEAT = AgentSettings().heartbeat

@@ -25,7 +25,8 @@ from towpath.model.events.status import (
 )
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.agent import AgentSettings
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 
 _HEARTBEAT = AgentSettings().heartbeat
 

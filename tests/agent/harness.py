@@ -13,7 +13,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Message, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer, open_event
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.model.events.plans import PLAN_EPOCH
 from towpath.model.events.status import Heartbeat, Status
 from towpath.runtime.settings.process import Settings

@@ -7,7 +7,7 @@ import pytest
 from tests.bus.relay import through_a_relay
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Topic
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from towpath.bus.connection import open_bus
 from towpath.bus.keys import PrivateKey
 from towpath.runtime.listening import listen
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.runtime.settings.serve import ServeSettings
 from towpath.server.process import _configuration, _Listener, _url
 from towpath.server.relay.access import Access

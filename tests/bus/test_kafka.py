@@ -15,7 +15,7 @@ from towpath.bus.interface import Message, Partition
 from towpath.bus.kafka.wire.connections import Connections
 from towpath.bus.kafka.wire.errors import Unreachable
 from towpath.model.errors import TemporaryError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 OUTPUT = Partition("output")
 

@@ -25,7 +25,8 @@ from towpath.install.doctor.bus import check_bus
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.runtime.programs import find_program
 from towpath.runtime.retry import retry
-from towpath.runtime.settings.process import BusSettings, SaslSettings, Settings
+from towpath.runtime.settings.bus import BusSettings, SaslSettings
+from towpath.runtime.settings.process import Settings
 from towpath.sandbox.kafka import Kafka, launch_broker
 from towpath.sandbox.processes import Supervisor
 

@@ -37,7 +37,7 @@ from towpath.install.doctor.index import check_index
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.runtime.programs import find_program
 from towpath.runtime.retry import retry
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.sandbox.clusters import write_key, write_server_identity
 from towpath.sandbox.processes import Part, Supervisor, free_port
 

@@ -8,7 +8,7 @@ import pytest
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Message, Partition, Topic
 from towpath.model.errors import PermanentError, TemporaryError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 LOG = Partition("log")
 MINUTE = 60 * 10**9

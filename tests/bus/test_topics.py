@@ -8,9 +8,9 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from tests.support.sandbox import TOWPATH
-from towpath.bus.interface import Topic
+from towpath.bus.interface import Topic, partition_of
 from towpath.bus.keys import PrivateKey
-from towpath.bus.topics import all_topics, dangers, ensure_topics, partition_of
+from towpath.bus.topics import all_topics, dangers, ensure_topics
 from towpath.model.errors import PermanentError
 
 WANTED = {topic.name: topic for topic in all_topics(2, ["lab"])}

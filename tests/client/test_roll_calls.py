@@ -16,8 +16,8 @@ from towpath.bus.signatures import SIGNATURE_HEADER, Refusals, Signer
 from towpath.client import presence as presence_module
 from towpath.client.bus_follower import follow
 from towpath.client.installation import BusInstallation
-from towpath.client.presence import COORDINATOR, BusPresence
-from towpath.client.roll_calls import HEARTBEATS, last_roll_call
+from towpath.client.presence import BusPresence
+from towpath.client.roll_calls import COORDINATOR, HEARTBEATS, last_roll_call
 from towpath.model.events.status import Heartbeat
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.world import World

@@ -5,7 +5,7 @@ from tests.server.conftest import server  # noqa: F401
 from tests.server.harness import on
 from towpath.bus.connection import open_bus
 from towpath.client.bus_follower import follow
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 
 async def test_a_reader_is_told_why_nothing_was_released_and_only_of_its_own_apps(

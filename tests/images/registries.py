@@ -15,7 +15,7 @@ from tests.support.services import run
 from tests.support.waiting import complete
 from towpath.images.placement import ImagePlacer
 from towpath.model.documents.objects import FieldSelector, ImageRule
-from towpath.model.state.release import ImageChoice
+from towpath.model.state.release_inputs import ImageChoice
 from towpath.model.text.image_reference import ImageReference
 from towpath.runtime.programs import find_program
 from towpath.runtime.settings.registry import RegistrySettings

@@ -4,7 +4,7 @@ from tests.images.registries import pod
 from towpath.images.choices import Chooser
 from towpath.model.documents.objects import FieldSelector, ImageRule
 from towpath.model.errors import InputError
-from towpath.model.state.release import ImageChoice
+from towpath.model.state.release_inputs import ImageChoice
 
 DIGEST = "sha256:" + "a" * 64
 SPEC = {"containers": [{"name": "app", "image": "app"}]}

@@ -7,7 +7,7 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 from towpath.bus.kafka.wire.brokers import open_brokers
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.sandbox.clusters import write_server_identity
 from towpath.sandbox.kafka import Kafka, launch_broker
 from towpath.sandbox.processes import free_port

@@ -21,7 +21,7 @@ from towpath.bus.connection import open_bus
 from towpath.bus.interface import Topic
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.install.doctor.checks import examine
 from towpath.kube.api import credentials
 from towpath.model.errors import InputError

@@ -21,7 +21,7 @@ from towpath.model.events.requests import SYSTEM, FreezeRequest
 from towpath.rules.auth.access import principal_of
 from towpath.rules.auth.visibility import Visibility
 from towpath.rules.partition import PartitionState
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.views.history.events import EVENTS, Selection
 from towpath.views.history.segments import Wanted
 from towpath.views.history.snapshots import Snapshot

@@ -21,7 +21,8 @@ from towpath.model.base import content_hash
 from towpath.model.errors import InputError, PermanentError
 from towpath.model.events import facts
 from towpath.model.events.requests import FreezeRequest, InviteRequest, JoinRequest
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 from towpath.views.history.narrator import Narrator
 
 

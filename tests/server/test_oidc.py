@@ -8,7 +8,7 @@ from tests.server.harness import on
 from tests.server.issuer import AUDIENCE, COMMIT, GITHUB, GITLAB, Issuer, SigningKey
 from towpath.model.documents.kinds import Identity
 from towpath.model.documents.validation import Invalid, validate_strictly
-from towpath.model.state.release import Origin
+from towpath.model.state.release_inputs import Origin
 from towpath.rules.auth.claims import attested_origin
 from towpath.server.auth import oidc
 

@@ -29,7 +29,8 @@ from towpath.model.events.promotion import Promotion
 from towpath.model.events.requests import ReleaseRequest
 from towpath.model.events.status import Heartbeat, Report, Status
 from towpath.rules.config.configuration import Configuration
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 from towpath.server.relay.proofs import Keys
 from towpath.server.relay.watches import Watches
 

@@ -1,7 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from towpath.model.events.plans import PlannedTarget, PlanOrdered, PlanReported
+from towpath.model.events.plan_answer import PlannedTarget, PlanOrdered
+from towpath.model.events.plans import PlanReported
 from towpath.model.events.requests import Answer, PlanRequest
 from towpath.model.events.status import Change, Preparation, Problem, Report
 from towpath.views.plans.markdown import plans_as_markdown

@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Literal
 
 from towpath.bus.interface import MAX_RECORD_BYTES, Bus, Copies, Topic
-from towpath.bus.interface import partition_of as partition_of
 from towpath.model.errors import PermanentError
 from towpath.runtime.settings.bus import BusSettings
 

@@ -11,7 +11,7 @@ from towpath.cli.terminal.findings import finding_lines
 from towpath.cli.terminal.output import ExitCode, tell
 from towpath.cli.terminal.progress import progress_display
 from towpath.cli.terminal.screen import line, print_lines
-from towpath.client.bus_follower import Follower
+from towpath.client.follower import Follower
 from towpath.client.installation import Installation
 from towpath.client.lookups import (
     changes_cited,

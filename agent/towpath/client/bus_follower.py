@@ -8,7 +8,7 @@ from towpath.bus.interface import Offsets, Partition, Reader, Record
 from towpath.bus.signatures import Refusals
 from towpath.client.checkpoints import latest_states
 from towpath.client.entry_parts import journal_reader
-from towpath.client.follower import Follower as Follower
+from towpath.client.follower import Follower
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.client.journal import PlacedEntry, next_in_chain
 from towpath.client.presence import PRESENCE, BusPresence

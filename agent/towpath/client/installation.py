@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
-from towpath.bus.interface import Bus, Partition, Record
+from towpath.bus.interface import Bus, Partition, Record, partition_of
 from towpath.bus.signatures import open_event
 from towpath.model.errors import InputError
 from towpath.model.events.envelope import Event, Payload
@@ -29,7 +29,7 @@ class BusInstallation:
     partitions: int
 
     def partition_of(self, key: str) -> int:
-        return topics.partition_of(key, self.partitions)
+        return partition_of(key, self.partitions)
 
     def journal_of(self, key: str) -> Partition:
         return Partition(topics.JOURNAL, self.partition_of(key))

@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from towpath.client.bus_follower import Follower, follow
+from towpath.client.bus_follower import follow
+from towpath.client.follower import Follower
 from towpath.client.installation import Installation
 from towpath.client.journal import find_entry
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
 from towpath.model.events.facts import ChangesListed, Fact

@@ -10,7 +10,8 @@ from towpath.bus.signatures import Unacceptable
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.client.requests import send
 from towpath.model.errors import PermanentError, TemporaryError
-from towpath.model.events.plans import PlanOrdered, PlanReported, PlanReports, plan_key
+from towpath.model.events.plan_answer import PlanOrdered
+from towpath.model.events.plans import PlanReported, PlanReports, plan_key
 from towpath.model.events.requests import PlanRequest
 from towpath.runtime.retry import backoff
 from towpath.views.plans.result import PlanResult, Reports, view_plan

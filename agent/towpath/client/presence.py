@@ -10,8 +10,13 @@ from towpath.bus import topics
 from towpath.bus.interface import Message, Partition, Record
 from towpath.bus.signatures import KEY_HEADER, Refusals, Signer, Unacceptable, open_event
 from towpath.client.installation import BusInstallation
-from towpath.client.roll_calls import COORDINATOR as COORDINATOR
-from towpath.client.roll_calls import HEARTBEATS, FoundRollCall, last_roll_call, roll_call_messages
+from towpath.client.roll_calls import (
+    COORDINATOR,
+    HEARTBEATS,
+    FoundRollCall,
+    last_roll_call,
+    roll_call_messages,
+)
 from towpath.model.events.discovery import FEED_KEYS, FeedChecked
 from towpath.model.events.roll_call import ROLL_CALL_KEYS
 from towpath.model.events.status import Heartbeat

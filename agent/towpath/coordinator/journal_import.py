@@ -19,7 +19,8 @@ from towpath.client.audit.verifier import Seal, Verifier
 from towpath.client.checkpoints import parts_of
 from towpath.client.entry_parts import journal_reader, stored_as
 from towpath.client.installation import BusInstallation, find_installation
-from towpath.client.presence import COORDINATOR, BusPresence
+from towpath.client.presence import BusPresence
+from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.transaction import Transaction
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.model.events.envelope import Event

@@ -22,7 +22,7 @@ from towpath.client.audit.export_file import Trust, open_export
 from towpath.client.audit.verifier import Seal
 from towpath.client.checkpoints import latest_states
 from towpath.client.installation import BusInstallation, find_installation
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.journal_import import import_journal
 from towpath.coordinator.routes import moved_orders
 from towpath.model.errors import InputError, PermanentError

@@ -15,7 +15,7 @@ from towpath.bus.interface import Bus, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Refusals, Signer
 from towpath.client.installation import find_installation
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.indexer import Indexer
 from towpath.coordinator.intake import CoordinatorContext
 from towpath.coordinator.journal_import import wait_for_import

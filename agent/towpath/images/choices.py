@@ -6,7 +6,8 @@ from towpath.images.fields import ImageField, image_fields, overlooked, stream_o
 from towpath.model.base import KubeObject
 from towpath.model.documents.objects import FieldSelector, ImageRule
 from towpath.model.errors import InputError
-from towpath.model.state.release import ImageChoice, Pins, image_pin
+from towpath.model.state.release import image_pin
+from towpath.model.state.release_inputs import ImageChoice, Pins
 from towpath.model.text.field_paths import Location
 from towpath.model.text.image_reference import ImageReference, names_host
 

@@ -15,7 +15,8 @@ from towpath.model.base import KubeObject
 from towpath.model.documents.objects import FieldSelector, ImageRule
 from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.model.events.status import ImageUse
-from towpath.model.state.release import ImageChoice, Pins, image_pin
+from towpath.model.state.release import image_pin
+from towpath.model.state.release_inputs import ImageChoice, Pins
 from towpath.model.text.image_reference import ImageReference, is_digest
 from towpath.runtime.settings.registry import RegistrySettings
 

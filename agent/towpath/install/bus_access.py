@@ -12,7 +12,7 @@ from towpath.install.parties import Written
 from towpath.model.documents.validation import Invalid, validate_strictly
 from towpath.model.errors import InputError
 from towpath.runtime.files import read_file
-from towpath.runtime.settings.process import BusSettings, SaslSettings
+from towpath.runtime.settings.bus import BusSettings, SaslSettings
 
 MUTUAL_TLS = "mTLS"
 AWS_IAM = "AWS_MSK_IAM"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from towpath.model.documents.source import Source
 from towpath.model.errors import InputError, TemporaryError
-from towpath.model.state.release import Pins
+from towpath.model.state.release_inputs import Pins
 from towpath.model.text.yaml import Tally
 from towpath.render.memory import memory_budget
 from towpath.render.repository import RepoPath

@@ -13,7 +13,7 @@ from towpath.model.documents.customization import ValuesReference
 from towpath.model.documents.objects import FieldSelector
 from towpath.model.documents.source import Source
 from towpath.model.manifest import Manifest
-from towpath.model.state.release import Pins
+from towpath.model.state.release_inputs import Pins
 from towpath.model.text.redaction import Redactor
 
 

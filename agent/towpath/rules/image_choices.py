@@ -9,7 +9,8 @@ from typing import Literal
 
 from towpath.model.events.facts import ImageChoiceDropped
 from towpath.model.state.app import AppState, ReleaseState, UnwantedImage
-from towpath.model.state.release import ChoiceState, ImageChoice, Tags, image_pin
+from towpath.model.state.release import ChoiceState, image_pin
+from towpath.model.state.release_inputs import ImageChoice, Tags
 from towpath.model.state.rollout import Rollout, Wait
 from towpath.model.text.image_reference import ImageReference
 from towpath.rules.gates.gate import Candidate

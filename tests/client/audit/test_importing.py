@@ -14,8 +14,8 @@ from towpath.client.audit.export import verify_bus, witnesses_in
 from towpath.client.audit.export_file import open_export
 from towpath.client.bus_follower import follow
 from towpath.client.installation import connect
-from towpath.client.presence import COORDINATOR
 from towpath.client.requests import send
+from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator import journal_import
 from towpath.coordinator.journal_import import import_journal, wait_for_import
 from towpath.coordinator.process import run_coordinator

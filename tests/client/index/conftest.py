@@ -8,7 +8,7 @@ from tests.support.waiting import PATIENCE
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
 from towpath.client.index import building
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 from towpath.views.history import segments
 
 

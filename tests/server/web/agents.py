@@ -7,7 +7,7 @@ from tests.coordinator.conftest import document
 from tests.server.harness import SOURCE
 from tests.support.waiting import eventually
 from towpath.bus import topics
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.model.events.promotion import Promotion
 from towpath.model.events.requests import ApproveRequest
 from towpath.model.events.status import Change, Heartbeat, Holding, Preparation, Report, Status, StepResult

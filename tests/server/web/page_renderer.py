@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from fastapi import Request
 
 from towpath.client.follower import Follower
-from towpath.client.presence import COORDINATOR, Presence
+from towpath.client.presence import Presence
+from towpath.client.roll_calls import COORDINATOR
 from towpath.model.events.facts import ChangesListed
 from towpath.model.events.status import Heartbeat
 from towpath.rules.auth.access import administrator

@@ -6,7 +6,8 @@ from towpath.model.base import KubeObject
 from towpath.model.errors import PermanentError
 from towpath.model.events.promotion import Promotion
 from towpath.model.events.status import GitFindings
-from towpath.model.state.release import MOST_FIELDS, Pins, Release, Tags, source_pin
+from towpath.model.state.release import MOST_FIELDS, Release, source_pin
+from towpath.model.state.release_inputs import Pins, Tags
 from towpath.model.state.scope import choices_by_name, placeholders_read
 from towpath.model.text.redaction import Redactor
 

@@ -30,7 +30,8 @@ from towpath.model.errors import PermanentError, TemporaryError, TowpathError
 from towpath.model.events.promotion import Promotion, Stage
 from towpath.model.events.status import CommitLog, GitFindings, ImageUse, Preparation, Problem
 from towpath.model.manifest import Manifest
-from towpath.model.state.release import Pins, source_pin
+from towpath.model.state.release import source_pin
+from towpath.model.state.release_inputs import Pins
 from towpath.model.state.scope import Scope, choices_by_name, placeholders_read
 from towpath.model.text.field_paths import value_at
 from towpath.model.text.redaction import Redactor

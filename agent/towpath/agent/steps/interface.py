@@ -21,7 +21,7 @@ from towpath.model.documents.steps import Step
 from towpath.model.errors import InputError
 from towpath.model.events.promotion import Recipe
 from towpath.model.manifest import Manifest
-from towpath.model.state.release import Pins
+from towpath.model.state.release_inputs import Pins
 from towpath.model.state.scope import Scope
 from towpath.model.text.redaction import Redactor
 from towpath.model.work import OnProgress, Outcome, TallyStore

@@ -8,7 +8,7 @@ import re
 from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.runtime.cache import Token
 from towpath.runtime.extras import require_extra
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 _REGION_IN_HOST = re.compile(r"\.kafka(?:-serverless)?\.([-a-z0-9]+)\.amazonaws\.com\b")
 _LIFETIME_SECONDS = 300

@@ -12,7 +12,7 @@ from towpath.bus.kafka.wire.errors import Unreachable
 from towpath.model.errors import PermanentError, TemporaryError
 from towpath.runtime.cache import Token
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
-from towpath.runtime.settings.process import SaslSettings
+from towpath.runtime.settings.bus import SaslSettings
 from towpath.runtime.tls import trusting
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from towpath.client.bus_follower import Follower
+from towpath.client.follower import Follower
 from towpath.client.installation import Installation, connect
 from towpath.client.lookups import (
     follow_with_members,

@@ -5,7 +5,8 @@ from typing import Any
 
 from towpath.cli.queries import looking_at
 from towpath.cli.terminal.output import tell
-from towpath.client.bus_follower import Follower, follow
+from towpath.client.bus_follower import follow
+from towpath.client.follower import Follower
 from towpath.client.installation import connect
 from towpath.client.journal import read_history
 from towpath.client.lookups import (

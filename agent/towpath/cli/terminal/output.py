@@ -12,7 +12,7 @@ from typing import IO, Any, TextIO
 import typer
 
 from towpath.model.errors import InputError, PermanentError
-from towpath.model.text.wording import harmless as harmless
+from towpath.model.text.wording import harmless
 
 
 class ExitCode(IntEnum):

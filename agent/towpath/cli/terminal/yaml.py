@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import yaml
 
-from towpath.cli.terminal.output import harmless
 from towpath.model.text.scalars import kubernetes_scalar
+from towpath.model.text.wording import harmless
 
 
 class _Dumper(yaml.SafeDumper):

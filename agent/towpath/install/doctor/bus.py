@@ -14,7 +14,8 @@ from towpath.install.doctor.index import check_index
 from towpath.install.doctor.installation import check_installation
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.model.events.promotion import Promotion
-from towpath.runtime.settings.process import BusSettings, Settings
+from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 
 _LOOPBACK = re.compile(r"kafka://((localhost|127\.[0-9.]+|\[::1\])(:[0-9]+)?,?)+")
 

@@ -9,7 +9,7 @@ from towpath.client.index.store import IndexDamaged
 from towpath.client.installation import BusInstallation
 from towpath.install.doctor.findings import CheckResult, ok, skipped, warning
 from towpath.model.errors import TowpathError
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 NOTICEABLE_OFFSETS = 10_000
 _EFFECT = "so `history`, `trace`, `where` and `status --at` read the whole journal"

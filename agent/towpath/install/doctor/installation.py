@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from towpath.bus.keys import PrivateKey
-from towpath.client.bus_follower import Follower, follow
+from towpath.client.bus_follower import follow
+from towpath.client.follower import Follower
 from towpath.client.installation import Installation, connect
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.process import HEARTBEAT
 from towpath.install.doctor.findings import (
     CheckResult,

@@ -6,8 +6,6 @@ from pydantic import Field
 
 from towpath.model.base import Model, Name
 from towpath.model.events.envelope import Payload
-from towpath.model.events.plan_answer import PlannedTarget as PlannedTarget
-from towpath.model.events.plan_answer import PlanOrdered as PlanOrdered
 from towpath.model.events.status import Change, Report
 
 PLAN_EPOCH = -1

@@ -12,7 +12,8 @@ from towpath.model.documents.handover import FormerOwner
 from towpath.model.documents.objects import FieldSelector, ImageRule
 from towpath.model.documents.steps import HealthRuleSpec, Step, StepTemplateSpec
 from towpath.model.events.envelope import Payload
-from towpath.model.state.release import Pins, Release, Tags
+from towpath.model.state.release import Release
+from towpath.model.state.release_inputs import Pins, Tags
 
 Action = Literal["prepare", "apply", "remove"]
 Stage = Literal["before", "target", "after"]

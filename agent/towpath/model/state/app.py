@@ -16,7 +16,8 @@ from towpath.model.state.actor import Actor, Person
 from towpath.model.state.discovery import SubscriptionState
 from towpath.model.state.product import Membership, ProductState
 from towpath.model.state.recall import Recall, RecallOverride
-from towpath.model.state.release import ChoiceState, EarlierRelease, ImageChoice, LockEntry, Pins, Release
+from towpath.model.state.release import ChoiceState, EarlierRelease, LockEntry, Release
+from towpath.model.state.release_inputs import ImageChoice, Pins
 from towpath.model.state.rollout import (
     Attribution,
     CheckResult,

@@ -7,10 +7,7 @@ from pydantic import Field
 from towpath.model.base import Model, Mutable, Name, Version
 from towpath.model.documents.source import Source
 from towpath.model.events.envelope import Traceparent
-from towpath.model.state.release_inputs import ImageChoice as ImageChoice
-from towpath.model.state.release_inputs import Origin as Origin
-from towpath.model.state.release_inputs import Pins as Pins
-from towpath.model.state.release_inputs import Tags as Tags
+from towpath.model.state.release_inputs import ImageChoice, Origin, Tags
 from towpath.model.text.image_reference import ImageReference
 
 BY_REQUEST = "_request"

@@ -16,7 +16,8 @@ from towpath.model.documents.steps import Step, StepTemplateSpec
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
 from towpath.model.events.promotion import Recipe, Target
-from towpath.model.state.release import ImageChoice, Pins, Release, image_pin, source_pin
+from towpath.model.state.release import Release, image_pin, source_pin
+from towpath.model.state.release_inputs import ImageChoice, Pins
 from towpath.model.text.image_reference import ImageReference
 from towpath.model.text.interpolation import fill, fill_omitting_empty, fill_text, merge_values, placeholders
 

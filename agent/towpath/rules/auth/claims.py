@@ -6,7 +6,7 @@ from typing import Any
 
 from towpath.model.documents.credentials import OidcRule
 from towpath.model.documents.kinds import Identity
-from towpath.model.state.release import Origin
+from towpath.model.state.release_inputs import Origin
 from towpath.model.text.patterns import fits_any
 from towpath.model.text.refs import full_ref
 from towpath.rules.config.configuration import Configuration

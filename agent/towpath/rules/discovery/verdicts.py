@@ -6,7 +6,8 @@ from typing import NamedTuple
 from towpath.model.documents.subscription import Subscription
 from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.discovery import Finding, SubscriptionState, Verdict, shortened
-from towpath.model.state.release import DEFAULT_LINE, ImageChoice, chart_pin
+from towpath.model.state.release import DEFAULT_LINE, chart_pin
+from towpath.model.state.release_inputs import ImageChoice
 from towpath.model.text.image_reference import ImageReference
 from towpath.rules.discovery.watches import Watch, repository_of
 from towpath.rules.image_choices import pin_of, replaces

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from towpath.model.documents.source import DEFAULT_SOURCE
 from towpath.model.events.requests import FROM_NOTHING
 from towpath.model.state.app import ReleaseState
-from towpath.model.state.release import DEFAULT_LINE, MOST_FIELDS, ChoiceState, ImageChoice, LockEntry
+from towpath.model.state.release import DEFAULT_LINE, MOST_FIELDS, ChoiceState, LockEntry
+from towpath.model.state.release_inputs import ImageChoice
 from towpath.model.text.refs import full_ref
 from towpath.model.text.wording import listing
 from towpath.rules.auth.access import Refusal

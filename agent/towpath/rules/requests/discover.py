@@ -13,7 +13,8 @@ from towpath.model.events.facts import Fact, ReleaseAccepted
 from towpath.model.events.requests import DiscoveryRequest, ImageRequest, ReleaseRequest
 from towpath.model.state.app import AppState
 from towpath.model.state.discovery import Finding, Verdict, shortened
-from towpath.model.state.release import BY_REQUEST, LockEntry, Origin, source_pin
+from towpath.model.state.release import BY_REQUEST, LockEntry, source_pin
+from towpath.model.state.release_inputs import Origin
 from towpath.model.text.image_reference import ImageReference, is_digest
 from towpath.model.text.wording import listing
 from towpath.rules.auth.access import Refusal

@@ -9,12 +9,11 @@ from datetime import timedelta
 
 from towpath.model.base import canonical_json, content_hash
 from towpath.model.documents.source import DEFAULT_SOURCE
+from towpath.model.events.plan_answer import PlannedTarget, PlanOrdered
 from towpath.model.events.plans import (
     MOST_PLANS,
     MOST_TARGETS,
     PLAN_EPOCH,
-    PlannedTarget,
-    PlanOrdered,
     PlanReported,
     plan_of,
     plan_sequence,

@@ -12,13 +12,12 @@ from towpath.model.state.app import ReleaseState
 from towpath.model.state.release import (
     BY_REQUEST,
     EarlierRelease,
-    ImageChoice,
     Irreversible,
     LockEntry,
-    Origin,
     Release,
     source_pin,
 )
+from towpath.model.state.release_inputs import ImageChoice, Origin
 from towpath.model.state.scope import IMAGE_FIELDS, described_images, placeholders_read
 from towpath.model.text.image_reference import ImageReference, is_digest
 from towpath.model.text.refs import full_ref, ref_matches, short_ref

@@ -9,9 +9,6 @@ from pydantic import (
 from towpath.model.base import Model, PublicKey
 from towpath.runtime.settings.agent import AgentSettings
 from towpath.runtime.settings.base import SettingsPath
-from towpath.runtime.settings.bus import BusSettings as BusSettings
-from towpath.runtime.settings.bus import SaslSettings as SaslSettings
-from towpath.runtime.settings.bus import TlsSettings as TlsSettings
 from towpath.runtime.settings.client import ClientSettings
 from towpath.runtime.settings.discover import DiscoverSettings
 from towpath.runtime.settings.serve import ServeSettings

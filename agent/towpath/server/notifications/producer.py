@@ -13,7 +13,7 @@ from towpath.bus.signatures import KEY_HEADER
 from towpath.client.checkpoints import latest_states
 from towpath.client.entry_parts import journal_reader
 from towpath.client.journal import next_in_chain
-from towpath.client.presence import COORDINATOR
+from towpath.client.roll_calls import COORDINATOR
 from towpath.model.base import canonical_json, content_hash
 from towpath.model.documents.notification import Bookmark, Notice, Occasion
 from towpath.model.events import facts, products

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from towpath.model.base import Model
 from towpath.model.documents.source import DEFAULT_SOURCE
-from towpath.model.events.plans import PlannedTarget, PlanOrdered, PlanReported
+from towpath.model.events.plan_answer import PlannedTarget, PlanOrdered
+from towpath.model.events.plans import PlanReported
 from towpath.model.events.requests import Answer, PlanRequest
 from towpath.model.events.status import ImageUse, Preparation, Problem
 from towpath.model.state.release import source_pin

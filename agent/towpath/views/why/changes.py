@@ -8,7 +8,8 @@ from pydantic import Field
 from towpath.model.base import Model
 from towpath.model.events.status import CommitLog, Holding, Preparation
 from towpath.model.state.app import AppState, ReleaseState
-from towpath.model.state.release import Origin, source_pin
+from towpath.model.state.release import source_pin
+from towpath.model.state.release_inputs import Origin
 from towpath.model.state.rollout import Return, Rollout
 from towpath.model.text.wording import counted
 from towpath.rules.gates.gate import Candidate

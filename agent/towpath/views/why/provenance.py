@@ -14,7 +14,8 @@ from towpath.model.events.envelope import Event
 from towpath.model.events.promotion import Recipe, Target
 from towpath.model.events.status import ImageUse, Preparation
 from towpath.model.state.app import AppState, ReleaseState
-from towpath.model.state.release import ImageChoice, Origin, source_pin
+from towpath.model.state.release import source_pin
+from towpath.model.state.release_inputs import ImageChoice, Origin
 from towpath.model.state.risk import Waiver
 from towpath.model.state.rollout import Attribution, RolledBack
 from towpath.model.state.scope import Scope

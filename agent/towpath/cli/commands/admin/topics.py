@@ -15,8 +15,8 @@ from towpath.install.msk_policy import iam_policy
 from towpath.model.documents.validation import checked_name
 from towpath.model.errors import InputError, TowpathError
 from towpath.runtime.lifetime import run_main
+from towpath.runtime.settings.bus import BusSettings
 from towpath.runtime.settings.loader import load_settings
-from towpath.runtime.settings.process import BusSettings
 
 commands = typer.Typer()
 

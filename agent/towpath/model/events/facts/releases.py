@@ -11,7 +11,8 @@ from towpath.model.events.promotion import Mode
 from towpath.model.events.status import Change, Report
 from towpath.model.state.actor import Person
 from towpath.model.state.app import ReleaseState, UnwantedImage
-from towpath.model.state.release import ChoiceState, LockEntry, Pins, Release
+from towpath.model.state.release import ChoiceState, LockEntry, Release
+from towpath.model.state.release_inputs import Pins
 from towpath.model.state.rollout import (
     Attribution,
     Changes,
