@@ -1,7 +1,9 @@
 """The clouds' registries, played by local ones behind the test's proxy. moto plays ECR's API."""
 
+import asyncio
 import json
 import os
+from functools import partial
 
 import boto3
 import pytest
@@ -18,6 +20,7 @@ from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.model.text.image_reference import ImageReference
 from towpath.runtime.cache import TokenCache
 from towpath.runtime.settings.registry import RegistrySettings
+from towpath.runtime.subprocesses import Finished
 
 
 @pytest.fixture
@@ -170,3 +173,21 @@ async def test_doctor_creates_nothing_in_ecr_and_names_a_missing_extra(repositor
     assert (await states(), repositories()) == (["ok", "ok"], [])
     monkeypatch.setattr(ecr, "require_extra", missing)
     assert await states() == ["ok", "warning"]
+
+
+async def test_a_refusal_that_comes_late_does_not_cost_another_login(helpers):
+    is_logged_in = asyncio.Event()
+
+    async def call(logins, is_late=False):
+        if is_late:
+            await is_logged_in.wait()
+        if logins:
+            is_logged_in.set()
+            return Finished(0, b"", "")
+        return Finished(1, b"", f"Error: GET https://{ECR}/v2/: UNAUTHORIZED")
+
+    calls = (partial(call, is_late=True), call)
+    results = await asyncio.gather(*(cloud_logins.with_cloud_logins([ECR], None, one) for one in calls))
+
+    assert [one.code for one in results] == [0, 0]
+    assert helpers.calls == [f"{CLOUD_HOSTS[ECR]} get {ECR}"]

@@ -53,7 +53,8 @@ async def with_cloud_logins(
         if not (refusing := next((host for host in hosts if _was_refused(finished, host)), None)):
             return finished
         hosts.remove(refusing)
-        _logins.forget(refusing)
+        if refused := logins.get(refusing):
+            _logins.forget(refusing, f"{refused.username}:{refused.secret}")
         try:
             logins[refusing] = await _login(refusing, _ask_helper)
         except TowpathError as error:

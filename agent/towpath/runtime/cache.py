@@ -84,5 +84,7 @@ class TokenCache:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._kept
 
-    def forget(self, key: Hashable) -> None:
-        self._kept.pop(key, None)
+    def forget(self, key: Hashable, refused: str | None = None) -> None:
+        """With `refused`, only that token: another caller may have replaced it meanwhile."""
+        if (kept := self._kept.get(key)) and refused in (None, kept.token.text):
+            del self._kept[key]
