@@ -67,14 +67,14 @@ spec:
             - {name: settings, mountPath: /etc/towpath, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: tmp
-          emptyDir: {}
         - name: settings
           projected:
             defaultMode: 0440
             sources:
               - configMap: {name: towpath-web}
               - secret: {name: towpath-web}
+        - name: tmp
+          emptyDir: {}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
