@@ -99,7 +99,9 @@ async def test_copies_follow_the_clusters_size_and_doctor_finds_too_few(three):
     async def lists_all_as_unsafe():
         """It asks any of the brokers, and that one may not have heard of the topics yet."""
         listed = await run_program([*TOWPATH, "topics", "-o", "json"], env=variables, timeout=120)
-        assert (listed.code, {row["state"] for row in json.loads(listed.stdout or "[]")}) == (1, {"unsafe"})
+        states = [row["state"] for row in json.loads(listed.stdout or "[]")]
+        # A coordinator makes the index and the shared orders later, when it needs them.
+        assert (listed.code, states) == (1, ["unsafe"] * len(topics.required_topics(3)) + ["missing"] * 2)
         return True
 
     await eventually(lists_all_as_unsafe)

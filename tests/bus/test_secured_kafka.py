@@ -24,20 +24,26 @@ from aiokafka.conn import OAuthAuthenticator
 from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from structlog.testing import capture_logs
 
 from tests.client.index.journals import Questions, StoredJournal, played
+from tests.coordinator.conftest import CoordinatorHarness
 from tests.images.network import proxied_network
 from tests.support.waiting import complete, eventually, until
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
 from towpath.bus.interface import Message, Partition, Topic
 from towpath.bus.kafka.wire.brokers import open_brokers
+from towpath.bus.keys import PrivateKey
 from towpath.bus.topics import ProcessKind, rights_of
+from towpath.client.installation import find_installation
+from towpath.coordinator import indexer
 from towpath.install.doctor.index import check_index
 from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
 from towpath.runtime.programs import find_program
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.bus import BusSettings
+from towpath.runtime.settings.process import Settings
 from towpath.sandbox.clusters import write_key, write_server_identity
 from towpath.sandbox.processes import Part, Supervisor, free_port
 
@@ -386,6 +392,42 @@ async def test_a_login_from_before_the_index_gets_its_answers_and_advice(setting
     assert finding.state == "warning"
     assert "Kafka denies access" in finding.message
     assert "towpath topics --acls" in finding.remedy
+
+
+async def test_a_coordinator_from_before_the_index_promotes_and_warns_once(settings_for, monkeypatch):
+    monkeypatch.setattr(indexer, "RETRY_SECONDS", 0.02)
+    admin, keys = settings_for("PLAINTEXT"), {"admin": PrivateKey(), "coordinator": PrivateKey()}
+    own = settings_for("SASL_SSL", mechanism="PLAIN", username="coordinator", password=PASSWORD)
+    await grant_rights(admin, ProcessKind.COORDINATOR, but=topics.INDEX)
+    settings = Settings(
+        bus=own,
+        coordinator_keys=[keys["coordinator"].public],
+        coordinator={"admins": {"admin": keys["admin"].public}},
+    )
+
+    async def has_its_last_right():
+        with suppress(PermanentError):
+            async with open_bus(own) as limited, limited.writer(0):
+                return True
+
+    await eventually(has_its_last_right)
+    async with open_bus(admin) as bus:
+        await bus.create(topics.required_topics(1))
+        hub = CoordinatorHarness(settings, bus, keys)
+        hub.installation = await find_installation(settings, bus)
+        with capture_logs() as logs:
+            hub.start()
+            try:
+                await hub.set_up("shop")
+                await hub.release("1")
+                await hub.deploy("lab", "1")
+                await hub.order("us", "prepare", "1")
+            finally:
+                await hub.stop()
+
+    (warning,) = (one for one in logs if "index" in one["event"])
+    assert warning["log_level"] == "warning"
+    assert "Kafka denies access" in warning["cause"]
 
 
 async def test_the_printed_acls_let_each_role_do_its_work_and_no_others(settings_for):

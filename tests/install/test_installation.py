@@ -186,7 +186,8 @@ def test_doctor_finds_nothing_wrong_for_any_party(installed):
         return {(area, "ok") for area in ("keys", "broker", "clock", *areas)}
 
     hidden_from_admin = {("topics", "skipped"), ("keys", "skipped")}
-    assert doctor(installed.admin) == well("coordinator", "clusters") | hidden_from_admin
+    # Of the topics, an admin may check only the index.
+    assert doctor(installed.admin) == well("coordinator", "clusters", "topics") | hidden_from_admin
     assert doctor(installed.coordinator.variables) == well("coordinator", "clusters", "topics")
     of_agent = well("topics", "kubernetes", "limits", "git", "registries", "programs")
     assert doctor(installed.agent.variables) - {("coordinator", "ok")} == of_agent
