@@ -155,7 +155,7 @@ MEMBER = """
 import asyncio, sys
 from towpath.bus.connection import open_bus
 from towpath.bus.kafka import group
-from towpath.runtime.settings.process import BusSettings
+from towpath.runtime.settings.bus import BusSettings
 
 group._SESSION_MILLISECONDS = 2000
 

@@ -16,9 +16,8 @@ MINUTE = 60 * 10**9
 PROGRAM = """
 import asyncio, sys
 from towpath.bus.connection import open_bus
-from towpath.bus.interface import Message, Topic
-from towpath.bus.topics import partition_of
-from towpath.runtime.settings.process import BusSettings
+from towpath.bus.interface import Message, Topic, partition_of
+from towpath.runtime.settings.bus import BusSettings
 
 async def main(url, prefix, role):
     async with open_bus(BusSettings(url=url, prefix=prefix, timeout="60s")) as bus:
