@@ -106,8 +106,10 @@ class StandIn:
     async def _keep_beating(self, bus: Bus) -> None:
         await asyncio.sleep(random.uniform(0, self._heartbeat.total_seconds()))
         while True:
-            await retry(lambda: self.beat(bus))
-            await asyncio.sleep(self._heartbeat.total_seconds())
+            # Side by side, or a server that answers late would lighten its own load.
+            await asyncio.gather(
+                retry(lambda: self.beat(bus)), asyncio.sleep(self._heartbeat.total_seconds())
+            )
 
     def _status(self, order: Promotion, report: Report, changes: list[Change]) -> Message:
         assert self._boot is not None, "beat first"
