@@ -81,7 +81,8 @@ class Soak:
             files = [one for one in cache.rglob("*") if one.is_file() and "mirrors" not in one.parts]
             found[f"cache of {name}", "entries"] = len(files)
             found[f"cache of {name}", "KiB"] = sum(one.stat().st_size for one in files) // 1024
-            secrets = cluster.list("secrets")
+            secrets = json.loads(cluster.kubectl("get", "secrets", "--all-namespaces", "-o", "json"))["items"]
+            assert secrets
             found[f"Secrets in {name}", "entries"] = len(secrets)
             found[f"Secrets in {name}", "KiB"] = len(json.dumps(secrets)) // 1024
         return found
