@@ -8,6 +8,8 @@ from tests.rules.fleet import MONDAY_NOON
 from towpath.cli.terminal.surveys import delivery_lines
 from towpath.client import surveys
 from towpath.model.errors import InputError
+from towpath.model.events.facts import ReleaseArchived
+from towpath.rules.decide import RECENT_RELEASES
 from towpath.views.reports.delivery import DeliveryMeter
 
 HOUR = 3600
@@ -130,3 +132,19 @@ async def test_a_product_has_the_figures_of_its_members(scene, monkeypatch):
 async def test_a_period_that_would_begin_before_the_calendar_is_refused():
     with pytest.raises(InputError, match="until: needs a date from 1970 on"):
         await surveys.measure_delivery(None, {}, None, None, None, datetime(1, 1, 2, tzinfo=UTC), ())
+
+
+def test_an_archived_release_that_comes_back_and_is_rolled_back_has_failed(scene):
+    scene.pipeline("name: prod, targets: [us/shop]")
+    for number in range(1, RECENT_RELEASES + 4):
+        scene.do(f"release shop {number}", "wait 1h")
+    scene.do("rollback shop --env prod --to 2", "wait 1h", "rollback shop --env prod --to 1")
+    meter, events = DeliveryMeter(), list(scene.events("shop"))
+    for event in events:
+        meter.take(event)
+
+    assert "2" in [one.data.state.release.version for one in events if isinstance(one.data, ReleaseArchived)]
+    (prod,) = meter.report("shop", MONDAY_NOON, MONDAY_NOON + timedelta(minutes=90)).environments
+    assert (prod.changes, prod.failures) == (2, 1)
+    # It was replaced long before, so no outage runs from its start.
+    assert (prod.time_to_restore, prod.unrestored) == (None, 0)

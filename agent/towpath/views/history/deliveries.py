@@ -136,8 +136,10 @@ class Deliveries(Mutable):
                 )
                 latest = {one.version: one for one in place.changes}
                 for change in (one for one in latest.values() if one.version in mark.left):
-                    if self._may_yet_fail(change, state.releases):
+                    if self._may_open_outage(change, state.releases):
                         place.fail(change, targets)
+                    else:
+                        change.has_failed = True
             case facts.TargetsTransferred(is_rename=True) if fact.former in self.places:
                 # An environment may have had the new name before, and its changes still count.
                 place = self.places.pop(fact.former)
@@ -160,18 +162,18 @@ class Deliveries(Mutable):
             place.end_if_repaired(known)
 
     def keep_only(self, versions: Collection[str]) -> None:
-        """Drops the changes that no later entry can alter, and that no later change depends on."""
+        """Drops the changes that no later change's figures depend on. A report replays its own."""
         for place in self.places.values():
             place.changes = [
                 one
                 for one in place.changes
-                if self._may_yet_fail(one, versions)
+                if self._may_open_outage(one, versions)
                 or one.rollout == place.outage_of
                 or one is place.changes[-1]
             ]
 
-    def _may_yet_fail(self, change: Change, versions: Collection[str]) -> bool:
-        """Once its release has been archived, a change's outcome stands."""
+    def _may_open_outage(self, change: Change, versions: Collection[str]) -> bool:
+        """Once its release has been archived, it can still fail, but no outage runs from its start."""
         return change.version in versions and change.rollout > self.unarchived.get(change.version, 0)
 
     def _place(self, environment: str) -> Place:
