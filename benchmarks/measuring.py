@@ -1,8 +1,10 @@
 """Contenders take turns, so that whatever else the machine does falls on all of them."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 
 from benchmarks.results import Series
 from towpath.cli.terminal.output import tell
@@ -26,6 +28,12 @@ async def interleave(
         figures = ", ".join(f"{label} {values[label][-1]:.4g} {unit}" for label in labels)
         tell(f"  {'warm-up' if number < warm_ups else f'round {number - warm_ups + 1}'}: {figures}")
     return [Series(label, values[label][warm_ups:], unit) for label in labels]
+
+
+def peak_memory(pid: int) -> float:
+    """In MiB, since the process began. It needs Linux."""
+    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kilobytes) / 1024
 
 
 async def timed(work: Awaitable[object]) -> float:

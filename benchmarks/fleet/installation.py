@@ -2,16 +2,15 @@
 
 import asyncio
 import itertools
-import re
 import uuid
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from pathlib import Path
 
 from benchmarks.admin import PATIENCE, Admin, document
 from benchmarks.bench import Bench
 from benchmarks.fleet.stand_ins import StandIn
+from benchmarks.measuring import peak_memory
 from benchmarks.results import require
 from towpath.bus.connection import open_bus
 from towpath.client.bus_follower import follow
@@ -58,8 +57,7 @@ class Fleet(Admin):
         process = self._supervisor.process(self._name)
         require(process, f"the coordinator has died; see {self._supervisor.log(self._name)}")
         assert process
-        [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        return int(kilobytes) / 1024
+        return peak_memory(process.pid)
 
     async def configure(
         self,

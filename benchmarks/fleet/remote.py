@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,6 +14,7 @@ from benchmarks.admin import PATIENCE, document
 from benchmarks.bench import Bench
 from benchmarks.fleet import remote_agents
 from benchmarks.fleet.installation import Fleet, open_fleet
+from benchmarks.measuring import peak_memory
 from benchmarks.results import require
 from benchmarks.server import launch_server
 from towpath.bus import topics
@@ -152,8 +152,7 @@ class RemoteFleet:
 
     def peak_mebibytes(self, *names: str) -> float:
         """Of the largest, since its start."""
-        statuses = (Path(f"/proc/{self.process(name).pid}/status").read_text() for name in names)
-        return max(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) for status in statuses) / 1024
+        return max(peak_memory(self.process(name).pid) for name in names)
 
 
 @asynccontextmanager

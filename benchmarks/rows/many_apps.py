@@ -1,14 +1,12 @@
 """One commit changes every object of every app, and all are released at once. It needs Linux."""
 
-import re
 from functools import partial
-from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.clusters.contenders import floor
 from benchmarks.clusters.many_apps import towpath_with_many, workloads_of
 from benchmarks.clusters.testbed import open_testbed
-from benchmarks.measuring import interleave
+from benchmarks.measuring import interleave, peak_memory
 from benchmarks.results import Result, Series
 
 _APPS = 1000
@@ -26,10 +24,10 @@ async def measure(context: Bench) -> list[Result]:
         ours, bare = await interleave(racing, context.rounds(2), rest=3)
         agent = testbed.sandbox.supervisor.process("agent-lab")
         assert agent
-        [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{agent.pid}/status").read_text())
+        peak = peak_memory(agent.pid)
     # What it installed would weigh on the next row.
     context.stop()
     return [
         Result.at_most(3, f"{_APPS:,} apps of 4 objects, released at once", ours, bare),
-        Result.under(300, "their agent", Series("peak memory", [int(kilobytes) / 1024], "MiB")),
+        Result.under(300, "their agent", Series("peak memory", [peak], "MiB")),
     ]
