@@ -60,7 +60,7 @@ async def test_input_that_arrives_while_no_coordinator_runs_takes_effect_once(hu
 
 
 async def test_a_checkpoint_and_its_tail_give_what_a_whole_replay_gives(hub, monkeypatch):
-    monkeypatch.setattr(checkpoints, "PART_SIZE", 300)
+    monkeypatch.setattr("towpath.model.events.storage.PART_SIZE", 300)
     # One slow checkpoint would put off the next for minutes.
     monkeypatch.setattr("towpath.coordinator.pacing._BETWEEN_CHECKPOINTS", 0)
     for version in "12":

@@ -20,7 +20,7 @@ from towpath.agent.slots import Slots
 from towpath.agent.status.observation import StatusWatch
 from towpath.agent.status.outbox import StatusOutbox
 from towpath.agent.status.reporter import Reporter, log_fields
-from towpath.model.events.promotion import Promotion, promotion_key
+from towpath.model.events.promotion import Promotion, is_prepare_key, promotion_key
 from towpath.model.events.status import Report
 
 _BREATHER_SECONDS = 0.2
@@ -74,7 +74,7 @@ class Dispatcher:
 
     def note_tombstone(self, key: str) -> bool:
         """A tombstone cannot be signed, so it may end a prepare and nothing else. Says whether it counts."""
-        if is_prepare := key.split("/")[3:4] == ["prepare"]:
+        if is_prepare := is_prepare_key(key):
             self._noted[key] = None
         return is_prepare
 

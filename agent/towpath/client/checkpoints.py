@@ -9,25 +9,26 @@ from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
 from towpath.bus.signatures import Unacceptable
 from towpath.client.installation import BusInstallation
-from towpath.model.events.storage import CHECKPOINT_FORMAT, ROUTED_CHECKPOINT_FORMAT, CheckpointPart
+from towpath.model.events.storage import (
+    CHECKPOINT_FORMAT,
+    ROUTED_CHECKPOINT_FORMAT,
+    CheckpointPart,
+    pieces_of,
+)
 from towpath.rules.partition import PartitionState
-
-PART_SIZE = 700_000
 
 
 def parts_of(partition_state: PartitionState, partition: int) -> Iterator[CheckpointPart]:
-    packed = zlib.compress(partition_state.model_dump_json(exclude_none=True).encode(), level=1)
-    content = base64.b64encode(packed).decode()
+    pieces = pieces_of(partition_state.model_dump_json(exclude_none=True).encode())
     has_routes = partition_state.configuration.relayed or partition_state.configuration.moves
-    starts = range(0, len(content), PART_SIZE)
-    for index, start in enumerate(starts):
+    for index, piece in enumerate(pieces):
         yield CheckpointPart(
             format=ROUTED_CHECKPOINT_FORMAT if has_routes else CHECKPOINT_FORMAT,
             partition=partition,
             offset=partition_state.offset,
             index=index,
-            count=len(starts),
-            content=content[start : start + PART_SIZE],
+            count=len(pieces),
+            content=piece,
         )
 
 

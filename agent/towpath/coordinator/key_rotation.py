@@ -5,7 +5,7 @@ from towpath.bus.interface import Message
 from towpath.bus.signatures import KEY_HEADER, Signer, Unacceptable
 from towpath.coordinator.intake import CoordinatorContext
 from towpath.coordinator.routes import placed, stored_orders
-from towpath.model.events.promotion import Promotion
+from towpath.model.events.promotion import Promotion, is_prepare_key
 from towpath.model.state.app import AppState
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.partition import PartitionState
@@ -26,7 +26,7 @@ async def orders_signed_anew(
         app, place = record.key.partition("/")[0], (cluster, record.key)
         if app not in partition_state.apps:
             continue
-        if record.value is None and record.key.split("/")[3:4] == ["prepare"]:
+        if record.value is None and is_prepare_key(record.key):
             standing.pop(place, None)
         try:
             order = context.installation.open(record, [Promotion]).data

@@ -258,7 +258,6 @@ async def test_what_strangers_write_to_either_topic_is_passed_over(new_journal, 
 async def test_entries_snapshots_and_heads_may_all_be_in_parts(new_journal, entries, opened, monkeypatch):
     monkeypatch.setattr("towpath.client.entry_parts.MAX_RECORD_BYTES", 900)
     monkeypatch.setattr("towpath.model.events.storage.PART_SIZE", 300)
-    monkeypatch.setattr("towpath.client.index.store.PART_SIZE", 500)
     journal = await new_journal(partitions=1)
     await journal.add(entries)
     await journal.index()

@@ -1,9 +1,7 @@
 """One partition of the index's topic: a signed head at its end, and before that what the head names."""
 
 import asyncio
-import base64
 import io
-import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import NamedTuple, TypeVar
@@ -17,7 +15,7 @@ from towpath.client.installation import BusInstallation
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
 from towpath.model.events.index import INDEX_FORMAT, IndexPart
-from towpath.model.events.storage import PART_SIZE, text_in
+from towpath.model.events.storage import pieces_of, text_in
 from towpath.views.history.segments import IndexHead, Stored
 from towpath.views.history.snapshots import Snapshot
 
@@ -27,6 +25,8 @@ Pause = Callable[[], Awaitable[None]]
 
 HEAD = "_head"
 _MOST_AFTER_THE_HEAD = 4096
+_COMPRESSION = 6
+"""Harder than a checkpoint, since it is kept for ever and nothing waits for it."""
 
 
 class IndexDamaged(PermanentError):
@@ -103,7 +103,7 @@ class IndexStore:
 
     async def save(self, signer: Signer, name: str, text: bytes | bytearray) -> Stored:
         """Compaction drops what was saved under that name before."""
-        number, pieces = self._partition.number, await asyncio.to_thread(_pieces_of, text)
+        number, pieces = self._partition.number, await asyncio.to_thread(pieces_of, text, _COMPRESSION)
         parts = [
             IndexPart(partition=number, name=name, index=index, count=len(pieces), content=piece)
             for index, piece in enumerate(pieces)
@@ -123,12 +123,6 @@ class IndexStore:
         if end <= self._end:
             self._reader.seek(self._partition, start)
             self._fetched = {one.offset: one async for one in self._reader.drain({self._partition: end})}
-
-
-def _pieces_of(text: bytes | bytearray) -> list[str]:
-    """Compressed harder than a checkpoint, since it is kept for ever and nothing waits for it."""
-    content = base64.b64encode(zlib.compress(text)).decode()
-    return [content[start : start + PART_SIZE] for start in range(0, len(content), PART_SIZE)]
 
 
 def _hash_of(pieces: list[str]) -> str:

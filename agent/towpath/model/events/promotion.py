@@ -197,6 +197,11 @@ def promotion_key(
     return f"{app}/{environment}/{namespace}/{slot}"
 
 
+def is_prepare_key(key: str) -> bool:
+    """Only these orders can be deleted."""
+    return key.split("/")[3:4] == ["prepare"]
+
+
 def features_needed(release: Release, recipe: Recipe, target: Target) -> list[str]:
     steps = (*recipe.before, *recipe.steps, *recipe.after)
     features = {f"step:{'template' if step.use in recipe.templates else step.use}" for step in steps}

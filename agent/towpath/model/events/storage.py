@@ -15,9 +15,9 @@ PART_SIZE = 700_000
 LARGEST_ENTRY = 256_000_000
 
 
-def pieces_of(text: bytes) -> list[str]:
+def pieces_of(text: bytes | bytearray, level: int = 1) -> list[str]:
     """Each fits into a record."""
-    content = base64.b64encode(zlib.compress(text, level=1)).decode()
+    content = base64.b64encode(zlib.compress(text, level)).decode()
     return [content[start : start + PART_SIZE] for start in range(0, len(content), PART_SIZE)]
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from towpath.bus import topics
 from towpath.bus.https.protocol import OFFSETS_PER_ROUTE
 from towpath.bus.interface import Bus, Partition, Record
+from towpath.model.events.promotion import is_prepare_key
 from towpath.rules.config.configuration import Configuration
 from towpath.server.relay.load import Busy
 from towpath.server.relay.shared_orders import SharedOrders
@@ -69,4 +70,4 @@ class Orders:
 
 def _is_vacated(record: Record) -> bool:
     """Left by a move to the other route. An agent would refuse it, since only a prepare can be deleted."""
-    return record.value is None and record.key.split("/")[3:4] != ["prepare"]
+    return record.value is None and not is_prepare_key(record.key)
