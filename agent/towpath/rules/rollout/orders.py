@@ -252,6 +252,11 @@ def change_modes(state: AppState, world: World) -> list[Fact]:
     return []
 
 
+def order_to_prepare(state: AppState, rollout: Rollout, targets: list[str], world: World) -> Fact:
+    epoch, sequence = world.configuration.epoch, state.last_sequence + 1
+    return facts.TargetsOrdered.of(rollout, action="prepare", targets=targets, epoch=epoch, sequence=sequence)
+
+
 def ask_again(state: AppState, world: World) -> Iterator[Fact]:
     """For when statuses were lost. Each fact must be applied before the next is taken.
 
@@ -269,10 +274,7 @@ def ask_again(state: AppState, world: World) -> Iterator[Fact]:
         if silent := [
             name for name, leg in rollout.legs.items() if leg.prepare and not leg.prepare.has_ended
         ]:
-            epoch, sequence = world.configuration.epoch, state.last_sequence + 1
-            yield facts.TargetsOrdered.of(
-                rollout, action="prepare", targets=silent, epoch=epoch, sequence=sequence
-            )
+            yield order_to_prepare(state, rollout, silent, world)
 
 
 def _mode_of(there: TargetState, environment: EnvironmentState, world: World) -> Mode:

@@ -6,7 +6,6 @@ from towpath.model.events.facts import (
     Fact,
     RolloutEnded,
     RolloutRedefined,
-    TargetsOrdered,
 )
 from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.rollout import Leg, Rollout
@@ -18,6 +17,7 @@ from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import ADMISSION, shut
 from towpath.rules.gates.window import rests_at_window
 from towpath.rules.image_choices import drop_next
+from towpath.rules.rollout.orders import order_to_prepare
 from towpath.rules.rollout.preflight import failure_in_preparing
 from towpath.rules.rollout.together import next_step
 from towpath.rules.world import World
@@ -52,8 +52,7 @@ def _prepare(state: AppState, rollout: Rollout, world: World) -> list[Fact]:
         if _is_outdated(candidate.release, leg) or (is_idle and has_target_changed(state, rollout, leg))
     ]
     if stale:
-        epoch, sequence = world.configuration.epoch, state.last_sequence + 1
-        return [TargetsOrdered.of(rollout, action="prepare", targets=stale, epoch=epoch, sequence=sequence)]
+        return [order_to_prepare(state, rollout, stale, world)]
     return [ended] if (ended := failure_in_preparing(candidate, rollout)) else []
 
 

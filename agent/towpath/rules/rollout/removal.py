@@ -6,7 +6,6 @@ from towpath.model.events.facts import (
     Fact,
     RolloutEnded,
     RolloutWaited,
-    TargetsOrdered,
 )
 from towpath.model.events.status import Problem
 from towpath.model.state.app import AppState, TargetState
@@ -19,6 +18,7 @@ from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import shut_before_start
 from towpath.rules.rollout.admission import in_one_wave
 from towpath.rules.rollout.failure import failed, problems_of
+from towpath.rules.rollout.orders import order_to_prepare
 from towpath.rules.rollout.preflight import prepare_deadline, unanswered
 from towpath.rules.rollout.preparation import has_target_changed
 from towpath.rules.world import World
@@ -97,8 +97,7 @@ def run_dry(state: AppState, world: World) -> list[Fact]:
 def _order_plans(state: AppState, rollout: Rollout, world: World) -> list[Fact]:
     if not (unasked := [name for name, leg in rollout.legs.items() if leg.prepare is None]):
         return []
-    epoch, sequence = world.configuration.epoch, state.last_sequence + 1
-    return [TargetsOrdered.of(rollout, action="prepare", targets=unasked, epoch=epoch, sequence=sequence)]
+    return [order_to_prepare(state, rollout, unasked, world)]
 
 
 def _end(rollout: Rollout, world: World) -> list[Fact]:

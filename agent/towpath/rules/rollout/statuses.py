@@ -5,12 +5,12 @@ from datetime import datetime
 
 from towpath.model.base import canonical_json, content_hash
 from towpath.model.events.facts import (
+    ApprovalsVoided,
     ChangesListed,
     EnvironmentBarred,
     Fact,
     LockExtended,
     TargetReported,
-    TargetsOrdered,
 )
 from towpath.model.events.promotion import promotion_id
 from towpath.model.events.status import Change, Report, Status
@@ -18,6 +18,7 @@ from towpath.model.state.app import AppState
 from towpath.model.state.rollout import Attribution, Changes, Order, RolledBack
 from towpath.rules.evolve.targets import order_given
 from towpath.rules.image_choices import images_lost
+from towpath.rules.rollout.orders import order_to_prepare
 from towpath.rules.world import World
 
 
@@ -139,8 +140,12 @@ def _prepare_anew(state: AppState, status: Status, target: str, world: World) ->
     is_changed = leg.preparation is not None and leg.preparation.render != made.render
     if not (is_changed and status.boot > order.mark[0] and rollout.moves_forward):
         return []
-    epoch, sequence = world.configuration.epoch, state.last_sequence + 1
-    return [TargetsOrdered.of(rollout, action="prepare", targets=[target], epoch=epoch, sequence=sequence)]
+    ordered = order_to_prepare(state, rollout, [target], world)
+    visit = state.releases[rollout.version].visits.get(rollout.environment)
+    if rollout.kind != "release" or not visit or visit.approved.get(target) in (None, made.render):
+        return [ordered]
+    # Not only once it has answered: if it fell silent first, a quorum would go ahead on these approvals.
+    return [ApprovalsVoided.of(rollout, cause=f"what would be applied changed on {target}"), ordered]
 
 
 def _fits(order: Order, report: Report) -> bool:
