@@ -1,6 +1,7 @@
 """What an app's chain in the journal adds up to. Only `rules.evolve` changes it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import ClassVar, Literal
 
@@ -132,8 +133,9 @@ class ReleaseState(Mutable):
         return visit.passed if (visit := self.visits.get(environment)) else None
 
 
-class Archived(Model):
-    """What is left in memory of a finished release."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Archived:
+    """What is left in memory of a finished release. It stays for ever, and a model is ten times as large."""
 
     number: int
     request: str
