@@ -5,7 +5,15 @@ from contextlib import aclosing
 
 import pytest
 
-from towpath.bus.interface import MAX_RECORD_BYTES, Fenced, Message, Partition, Topic, partition_of
+from towpath.bus.interface import (
+    MAX_RECORD_BYTES,
+    Fenced,
+    Message,
+    MissingTopic,
+    Partition,
+    Topic,
+    partition_of,
+)
 from towpath.bus.topics import ensure_topics, required_topics
 from towpath.model.errors import PermanentError, TemporaryError
 
@@ -47,6 +55,8 @@ async def test_two_coordinators_may_create_the_topics_at_once(bus, other_bus):
 
 async def test_a_missing_topic_is_a_temporary_error_and_is_not_created(bus):
     absent = Partition("absent")
+    with pytest.raises(MissingTopic):
+        await bus.partitions("absent")
 
     async def commit():
         async with bus.writer(0) as writer:
@@ -55,7 +65,6 @@ async def test_a_missing_topic_is_a_temporary_error_and_is_not_created(bus):
     for attempt in (
         bus.publish(Message("absent", "key", b"")),
         bus.ends([absent]),
-        bus.partitions("absent"),
         read(bus, {absent: 0}),
         anext(bus.assignments("absent")),
         commit(),

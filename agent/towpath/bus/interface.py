@@ -198,12 +198,13 @@ class Bus(ABC):
 
     async def partitions(self, topic: str) -> list[Partition]:
         if not (found := await self.describe([topic])):
-            raise missing_topic(topic)
+            raise MissingTopic(topic)
         return [Partition(topic, number) for number in range(found[topic].partitions)]
 
 
-def missing_topic(name: str) -> TemporaryError:
-    return TemporaryError(f"the topic {name} does not exist: start a coordinator, or see `towpath topics`")
+class MissingTopic(TemporaryError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the topic {name} does not exist: start a coordinator, or see `towpath topics`")
 
 
 def missing_partition(partition: Partition) -> PermanentError:

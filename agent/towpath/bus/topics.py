@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from towpath.bus.interface import MAX_RECORD_BYTES, Bus, Copies, Topic
+from towpath.model.base import SHARED
 from towpath.model.errors import PermanentError
 from towpath.runtime.settings.bus import BusSettings
 
@@ -42,7 +43,7 @@ def promotions(cluster: str) -> str:
     return f"promotions.{cluster}"
 
 
-SHARED_ORDERS = promotions("_shared")
+SHARED_ORDERS = promotions(SHARED)
 """For the clusters that come over HTTPS. The rights that servers have to `promotions.` cover it."""
 
 

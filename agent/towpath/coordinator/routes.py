@@ -11,10 +11,10 @@ from dataclasses import replace
 from towpath.bus import topics
 from towpath.bus.interface import Bus, Message, Partition, Record, Topic
 from towpath.client.installation import BusInstallation
+from towpath.model.base import SHARED
 from towpath.model.documents.kinds import Cluster
 from towpath.model.events.configure import ConfigureRequest
 from towpath.model.events.requests import InviteRequest, JoinRequest
-from towpath.model.events.routes import SHARED
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.routes import will_be_relayed
 

@@ -113,6 +113,8 @@ def _matcher(pattern: str, expected: str) -> Callable[[str], str]:
 
 
 NAME_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+SHARED = "_shared"
+"""Stands for all clusters that come over HTTPS in the name of a topic. No cluster can be called so."""
 
 Name = Annotated[
     str, *text_like(NAME_PATTERN, "a name: up to 63 lower-case letters, digits and inner dashes")

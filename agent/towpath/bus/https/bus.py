@@ -23,6 +23,7 @@ from towpath.bus.interface import (
     Bus,
     Copies,
     Message,
+    MissingTopic,
     Offsets,
     Partition,
     Reader,
@@ -68,7 +69,12 @@ class _HttpsBus(Bus):
         return (await self._connection.call("copies", TopicsCall(names=list(names)), TopicsAnswer)).copies
 
     async def partitions(self, topic: str) -> list[Partition]:
-        answer = await self._connection.call("partitions", TopicsCall(names=[topic]), TopicsAnswer)
+        try:
+            answer = await self._connection.call("partitions", TopicsCall(names=[topic]), TopicsAnswer)
+        except TemporaryError as error:
+            # A server sends an error's words, and not its type.
+            missing = MissingTopic(topic)
+            raise (missing if error.args == missing.args else error) from None
         return [Partition(topic, number) for number in range(answer.partitions[topic])]
 
     async def require_writable(self) -> None:

@@ -6,12 +6,12 @@ from towpath.bus.interface import (
     Bus,
     Copies,
     Message,
+    MissingTopic,
     Offsets,
     Partition,
     Reader,
     Topic,
     Writer,
-    missing_topic,
 )
 from towpath.bus.kafka.group import follow_assignments
 from towpath.bus.kafka.wire.admin import confirm_topics, count_copies, create_topics, describe_topics
@@ -44,7 +44,7 @@ class _KafkaBus(Bus):
         async with self._brokers.deadline():
             found = await self._brokers.persist(lambda: self._brokers.look_up([topic]))
         if not found:
-            raise missing_topic(topic)
+            raise MissingTopic(topic)
         return [Partition(topic, number) for number in sorted(found[topic])]
 
     async def create(self, topics: Sequence[Topic]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from towpath.bus.interface import Message, Offsets, Partition, Record, Topic, missing_partition, missing_topic
+from towpath.bus.interface import Message, MissingTopic, Offsets, Partition, Record, Topic, missing_partition
 from towpath.model.errors import PermanentError, check_format
 
 FORMAT = 1
@@ -118,7 +118,7 @@ class Tables:
         offsets = []
         for message in messages:
             if message.topic not in topics:
-                raise missing_topic(message.topic)
+                raise MissingTopic(message.topic)
             partition = message.destination(topics[message.topic].partitions)
             log = logs.get(partition) or self._log(partition)
             self._execute(
@@ -173,7 +173,7 @@ class Tables:
         raise (
             missing_partition(partition)
             if self.describe([partition.topic])
-            else missing_topic(partition.topic)
+            else MissingTopic(partition.topic)
         )
 
     def _batch(self, partition: Partition, log: _Log, position: int) -> tuple[list[Record], bool]:

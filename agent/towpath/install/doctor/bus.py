@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
-from towpath.bus.interface import Bus, Copies, Partition, Topic, UnknownKey, missing_topic
+from towpath.bus.interface import Bus, Copies, MissingTopic, Partition, Topic, UnknownKey
 from towpath.bus.signatures import Unacceptable, open_event
 from towpath.client.installation import find_installation
 from towpath.install.doctor.findings import CheckResult, failed, ok, party_of, skipped, warning
 from towpath.install.doctor.index import check_index
 from towpath.install.doctor.installation import check_installation
-from towpath.model.errors import InputError, PermanentError, TemporaryError, TowpathError
+from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.model.events.promotion import Promotion
 from towpath.runtime.settings.bus import BusSettings
 from towpath.runtime.settings.process import Settings
@@ -165,7 +165,5 @@ def _judge_copies(bus: BusSettings, found: Mapping[str, Copies]) -> Iterator[Che
 async def _exists(bus: Bus, topic: str) -> bool:
     try:
         return bool(await bus.partitions(topic))
-    except TowpathError as error:
-        if str(error) != str(missing_topic(topic)):
-            raise
+    except MissingTopic:
         return False

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 from towpath.bus import topics
-from towpath.bus.interface import missing_topic
+from towpath.bus.interface import MissingTopic
 from towpath.client.index.partition import open_index
 from towpath.client.index.store import IndexDamaged
 from towpath.client.installation import BusInstallation
@@ -22,10 +22,10 @@ async def check_index(settings: BusSettings, installation: BusInstallation) -> C
     tell = warning if any(ends.values()) else skipped
     try:
         await bus.partitions(topics.INDEX)
+    except MissingTopic:
+        remedy = "have it made as `towpath topics` lists it, or let the coordinator create it"
+        return tell("topics", f"there is no {name}, {_EFFECT}", remedy)
     except TowpathError as error:
-        if str(error) == str(missing_topic(topics.INDEX)):
-            remedy = "have it made as `towpath topics` lists it, or let the coordinator create it"
-            return tell("topics", f"there is no {name}, {_EFFECT}", remedy)
         remedy = "grant the right to read it; `towpath topics --acls ROLE` lists the rights"
         return warning("topics", f"{name} cannot be read, {_EFFECT}: {error}", remedy)
     behind = max([end - await _indexed_until(installation, one.number) for one, end in ends.items()])

@@ -6,9 +6,6 @@ from pydantic import Field
 
 from towpath.model.events.facts import Fact
 
-SHARED = "_shared"
-"""Stands for all clusters that come over HTTPS in the name of a topic. No cluster can be called so."""
-
 
 class RoutesChanged(Fact):
     """The orders of these clusters go to another topic. The change of their documents follows it."""

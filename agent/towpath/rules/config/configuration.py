@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
 from pydantic import Field
 
-from towpath.model.base import Model
+from towpath.model.base import SHARED, Model
 from towpath.model.documents.customization import merge_kustomize
 from towpath.model.documents.kinds import (
     AnyDocument,
@@ -34,7 +34,7 @@ from towpath.model.events.facts import (
     RecallIssued,
     RecallLifted,
 )
-from towpath.model.events.routes import SHARED, RoutesChanged
+from towpath.model.events.routes import RoutesChanged
 from towpath.model.state.actor import Actor
 from towpath.model.state.recall import Recall
 from towpath.model.text.interpolation import merge_values

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from towpath.bus import topics
-from towpath.bus.interface import Bus, Partition, Reader, Record, missing_topic
+from towpath.bus.interface import Bus, MissingTopic, Partition, Reader, Record
 from towpath.model.errors import TemporaryError, TowpathError
 from towpath.runtime.retry import backoff
 from towpath.server.relay.load import Busy, Turns
@@ -122,7 +122,7 @@ class SharedOrders:
         try:
             return (await reader.ends())[_TOPIC] < self._position
         except TemporaryError as error:
-            return str(error) == str(missing_topic(_TOPIC.topic))
+            return isinstance(error, MissingTopic)
 
     def _wake(self, clusters: set[str]) -> None:
         for cluster in clusters:

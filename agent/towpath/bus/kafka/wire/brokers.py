@@ -14,7 +14,7 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from towpath.bus.interface import Offsets, Partition, missing_partition, missing_topic
+from towpath.bus.interface import MissingTopic, Offsets, Partition, missing_partition
 from towpath.bus.kafka.wire.connections import BrokerAddress, Connections
 from towpath.bus.kafka.wire.errors import UNKNOWN_TOPIC, Retriable, Unreachable, check
 from towpath.bus.topics import GROUP
@@ -156,7 +156,7 @@ class Brokers:
         if unknown := topics - layouts.keys():
             layouts |= await self.look_up(unknown)
         if missing := topics - layouts.keys():
-            raise missing_topic(min(missing))
+            raise MissingTopic(min(missing))
         return layouts
 
     async def look_up(self, topics: Iterable[str]) -> dict[str, dict[int, int]]:
