@@ -186,8 +186,10 @@ data: {soup: {{ .Values.soup }}}
     harness.cluster.apply(json.loads(secret("theirs", PASSWORD)), namespace=harness.namespace)
     files = {"values.yaml": "soup: leek", "secrets.yaml": encrypt(f"password: {PASSWORD}")}
     harness.repo.commit(CHART | files | {"templates/login.yaml": login})
-    assert (await harness.promote()).report.phase == "succeeded"
+    status = await harness.promote()
     checksum = harness.live("configmap", "open")["metadata"]["annotations"]["checksum/login"]
+    assert status.report.phase == "succeeded"
+    assert "soup: leek" in (told := status.model_dump_json()) and checksum not in told
 
     harness.repo.commit({"values.yaml": "soup: pea"}, "change")
     status = await harness.plan("change")

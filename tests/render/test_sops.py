@@ -87,6 +87,7 @@ async def test_only_objects_that_depend_on_encrypted_helm_values_are_marked(chec
     )
     assert by_name(rendered)["disguised"]["data"] == {"a": MARKER.upper()}
     assert encrypted_names(rendered) == {"disguised", "short"}
+    assert [one.confidential for one in rendered.manifests] == [[], [], [("data", "checksum")]]
 
 
 async def test_parameter_files_are_decrypted(checkout, encrypt):
