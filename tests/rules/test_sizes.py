@@ -68,9 +68,10 @@ def test_clusters_that_return_at_once_cost_in_proportion_to_their_number(method,
     assert many < 4.4 * few
 
 
-def test_the_release_that_discovery_builds_on_is_kept_however_many_targets_other_branches_have():
+@pytest.mark.parametrize("limit", ["RECENT_TARGETS", "RECENT_RELEASES"])
+def test_the_release_that_discovery_builds_on_is_kept_however_many_targets_other_branches_have(limit):
     fleet = fleet_of(2)
-    with mock.patch("towpath.rules.decide.RECENT_TARGETS", 2):
+    with mock.patch(f"towpath.rules.decide.{limit}", 2):
         run(fleet, "release shop 1")
         for version in range(2, 6):
             run(fleet, f"release shop {version} --origin-ref feature")

@@ -14,6 +14,7 @@ from towpath.model.state.rollout import Attribution
 from towpath.rules.auth.access import Principal, Refusal
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.config.renames import pending_transfers, transfer_targets
+from towpath.rules.discovery.verdicts import latest_release
 from towpath.rules.gates.soak import earn_soak, soaks_under_way
 from towpath.rules.products.member import follow_products
 from towpath.rules.products.order import is_product
@@ -100,11 +101,13 @@ def _old(state: AppState, world: World) -> list[str]:
         if age >= RECENT_RELEASES or (is_in_excess and not _still_counts(state, version, world)):
             old.append(version)
         newer += targets[version]
-    return old[::-1]
+    # However many of other branches have come since, or discovery would build on an older commit.
+    latest = latest_release(state) if old else None
+    return [version for version in reversed(old) if state.releases[version] is not latest]
 
 
 def _still_counts(state: AppState, version: str, world: World) -> bool:
-    """Discovery builds on the latest of a line, and it is what tells a build that comes late."""
+    """The latest of a line is what tells a build that comes late."""
     release = state.releases[version]
     is_latest = not release.behind and not any(
         one.line == release.line and not one.behind and one.release.number > release.release.number
