@@ -65,6 +65,7 @@ def _release(context: RequestContext, product: ProductState, request: requests.R
             "--irreversible": request.irreversible,
             "--origin-ref": request.origin.ref,
             "--origin-commit": request.origin.commit,
+            "--despite-recall": request.despite_recall,
         }
     )
     if name is None:
