@@ -121,7 +121,8 @@ def _every_command(command: Any, words: str) -> Iterator[tuple[str, Any]]:
 
 def _usage(parameter: Any, context: typer.Context) -> str:
     if parameter.param_type_name == "argument":
-        return f"`{parameter.metavar}`" if parameter.required else f"`[{parameter.metavar}]`"
+        is_plain = parameter.required or parameter.metavar.startswith("[")
+        return f"`{parameter.metavar}`" if is_plain else f"`[{parameter.metavar}]`"
     return f"`{parameter.get_help_record(context)[0]}`"
 
 

@@ -103,7 +103,7 @@ Until = Annotated[
     ),
 ]
 Timeout = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="With --wait: give up after this long. By default 10m.")
+    str | None, typer.Option(metavar="DURATION", help="Give up waiting after this long. By default 10m.")
 ]
 
 _DEFAULT_TIMEOUT = "10m"

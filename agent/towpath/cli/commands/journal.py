@@ -22,7 +22,7 @@ CoordinatorKeys = Annotated[
     typer.Option(
         "--coordinator-key",
         metavar="KEY",
-        help="Also believe entries that this key signed. With it, a file needs no settings. May be repeated.",
+        help="Also believe entries that this key signed, beside those of the settings. May be repeated.",
     ),
 ]
 ExporterKeys = Annotated[

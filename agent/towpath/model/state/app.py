@@ -133,15 +133,15 @@ class ReleaseState(Mutable):
         return visit.passed if (visit := self.visits.get(environment)) else None
 
 
+# One stays for every release, and a model would take several times the room.
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Archived:
-    """What is left in memory of a finished release. It stays for ever, and a model is ten times as large."""
+    """What is left in memory of a finished release. The rest is in the journal, at or soon after `near`."""
 
     number: int
     request: str
     line: str | None = None
     near: int
-    """The entry with all the rest is at or soon after this journal offset."""
 
 
 class TargetState(CompactMutable):

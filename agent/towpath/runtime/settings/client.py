@@ -45,7 +45,7 @@ class ClientSettings(Model):
     server: ServerSettings = Field(default_factory=ServerSettings)
     """For commands that go through `towpath serve`."""
     bus: BusSettings = Field(default=NO_BUS, validate_default=True)
-    """Required, but for commands that go through `server.url`."""
+    """Required, except for commands that go through `server.url`."""
     key: SettingsPath | None = None
     """The private key that this process signs with."""
     coordinator_keys: list[PublicKey] = Field(default_factory=list)

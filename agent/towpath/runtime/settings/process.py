@@ -28,8 +28,8 @@ class CoordinatorSettings(Model):
     first_documents: SettingsPath | None = None
     """A file of documents that is configured once, while the journal is empty."""
     checkpoint_every: int = Field(default=500, ge=1)
-    """Journal entries per partition between checkpoints. A lull saves one after a fifth of it, or sooner if
-    the state is small. A burst may take more."""
+    """How many journal entries of a partition come between two checkpoints. An idle coordinator saves one
+    sooner, and a very busy one later."""
 
 
 class LogSettings(Model):

@@ -98,7 +98,7 @@ def installation(
         typer.Option(metavar="KEY=VALUE", help="OAUTHBEARER: sent with each token. May be repeated."),
     ] = None,
     namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="For the coordinator and the web server.")
+        str, typer.Option(metavar="NAME", help="For the coordinator, the server and discovery.")
     ] = "towpath",
     image: OwnImage = _OWN_IMAGE,
     output: Output = Format.TEXT,
