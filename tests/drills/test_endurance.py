@@ -143,7 +143,8 @@ async def test_thousands_of_releases_leave_every_process_as_it_was_after_the_fir
     for done in range(step, count + 1, step):
         await soak.go_on(step)
         samples.append(await soak.usage())
-        print(f"{done} releases in {time.monotonic() - began:.0f}s")
+        memory = ", ".join(f"{name} {samples[-1][name, 'MiB']}" for name in LASTING)
+        print(f"{done} releases in {time.monotonic() - began:.0f}s; MiB: {memory}")
     for what, unit in samples[0]:
         print(f"{what}, {unit}:", *(sample[what, unit] for sample in samples))
     first, *_, last = samples

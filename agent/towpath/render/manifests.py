@@ -12,7 +12,7 @@ from towpath.model.text.scalars import Unquoted, kubernetes_scalar
 from towpath.model.text.yaml import Tally, YamlDocument, read_yaml
 from towpath.runtime.cache import MemoryCache
 
-_ENTRY_BYTES = 400
+_ENTRY_BYTES = 800
 
 
 def manifests_in(data: Any, place: str, *, encrypted: bool = False) -> list[Manifest]:

@@ -12,6 +12,9 @@ from towpath.model.text.wording import harmless
 
 T = TypeVar("T")
 
+_TRIM_SECONDS = 10
+_M_ARENA_MAX = -8
+
 
 def run_main(
     main: Coroutine[Any, Any, T],
@@ -30,6 +33,8 @@ def run_main(
 
     async def interruptible() -> T:
         task = asyncio.ensure_future(main)
+        if is_service:
+            _keep_heap_small()
 
         def stop(number: int) -> None:
             if not received:
@@ -51,6 +56,21 @@ def run_main(
         raise SystemExit(0 if is_service else 128 + received[0]) from None
     except ExceptionGroup as group:
         raise first_cause(group) from None
+
+
+def _keep_heap_small() -> None:
+    """glibc gives each thread a heap, and keeps the gaps in each, so a service would grow with every peak."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+
+    def trim() -> None:
+        libc.malloc_trim(ctypes.c_size_t(0))
+        asyncio.get_running_loop().call_later(_TRIM_SECONDS, trim)
+
+    if hasattr(libc, "malloc_trim"):
+        libc.mallopt(_M_ARENA_MAX, 1)
+        trim()
 
 
 def first_cause(error: Exception) -> Exception:
