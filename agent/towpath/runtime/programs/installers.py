@@ -38,6 +38,16 @@ _KAFKA_PROJECT = """\
   </dependencies>
 </project>
 """
+# It loads most of what a broker needs, and then ends by itself, since it cannot find its own controller.
+_UNREACHABLE_BROKER = """\
+node.id=1
+process.roles=broker,controller
+listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:0
+log.dirs=data
+initial.broker.registration.timeout.ms=2000
+"""
 # Distribution's own command also links three clouds' storage libraries, which take minutes to compile.
 _DISTRIBUTION_MAIN = """\
 package main
@@ -170,11 +180,26 @@ async def _kafka_from_maven(package: Package, scratch: Path) -> None:
     )
     # Brokers here are small and short-lived, so the JVM is set for a quick start.
     options = ["-Xmx512m", "-XX:MetaspaceSize=128m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    options += ["-XX:-UsePerfData", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
     options += ["-cp", f"{libraries}/*"]
+    options.append(await _archive_classes([java, *options], package.folder / "kafka.jsa", scratch))
     launcher = package.path_of("kafka-run-class")
     launcher.parent.mkdir(exist_ok=True)
     launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([str(java), *options])} "$@"\n'))
     launcher.chmod(0o755)
+
+
+async def _archive_classes(java: list[str | Path], archive: Path, scratch: Path) -> str:
+    """Gives the option with which a JVM maps Kafka's classes, and need not parse and verify them.
+
+    A JVM passes over an archive that is missing, or that another JVM has written.
+    """
+    (scratch / "kafka.properties").write_text(_UNREACHABLE_BROKER)
+    formatting = ["kafka.tools.StorageTool", "format", "--cluster-id=towpath", "-c", "kafka.properties"]
+    await _build([*java, *formatting], scratch, {})
+    starting = [f"-XX:ArchiveClassesAtExit={archive}", "kafka.Kafka", "kafka.properties"]
+    await run_program([*java, *starting], cwd=scratch, timeout=300)
+    return f"-XX:SharedArchiveFile={archive}"
 
 
 def _trust_as_this_machine_does(folder: Path) -> list[str]:
