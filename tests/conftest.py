@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +14,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.app import App
+from tests.support.launcher import towpath_launcher
+from tests.support.launcher.parts import fork_parts
 from tests.support.sandbox import running_sandbox
 from tests.support.services import ClusterHandle, RegistryHandle, RepositoryHandle
 from tests.support.waiting import complete
@@ -26,11 +29,15 @@ _RUNNING, _LAST_USES, _PLACE, _BROKER = (pytest.StashKey() for _ in range(4))
 _SERVICES = ("sandbox", "kafka", "cluster")
 # Tests name the bus by these parameters, and their fixtures then ask for the broker.
 _BUS_PARAMETERS = ("kind", "bus", "bus_url")
-_LONGEST_FIRST = ("differential", "drills", "install", "e2e", "agent", "kube", "web", "bus", "simulation")
+# The simulation only computes, so it runs beside the tests that mostly wait for a cluster.
+_IN_TURN = ("differential", "drills", "install", "e2e", "agent", "simulation", "kube", "web", "bus")
+# Or, where PYTHONDONTWRITEBYTECODE is set, each worker of each run rewrites every file's assertions.
+sys.dont_write_bytecode = False
 
 
 def pytest_configure(config):
     config.stash[_RUNNING] = {service: ExitStack() for service in _SERVICES}
+    fork_parts(lambda: str(towpath_launcher().with_name("socket")))
     # The API servers and the other Go programs then spend less on collecting garbage and on looking for work.
     os.environ.setdefault("GOGC", "300")
     os.environ.setdefault("GOMAXPROCS", "1")
@@ -56,7 +63,7 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(groups[item.path]))
 
     def turn(file):
-        is_long = file.parent.name in ("drills", "install")
+        is_long = file.parent.name in ("drills", "install", "simulation")
         is_early = groups[file] == "sandbox", groups[file] == "kafka", is_long or bool(needs[file])
         return *(not one for one in is_early), _rank(file)
 
@@ -76,9 +83,7 @@ def _group(file, services):
 
 
 def _rank(file):
-    return (
-        _LONGEST_FIRST.index(file.parent.name) if file.parent.name in _LONGEST_FIRST else len(_LONGEST_FIRST)
-    )
+    return _IN_TURN.index(file.parent.name) if file.parent.name in _IN_TURN else len(_IN_TURN)
 
 
 def pytest_collection_finish(session):

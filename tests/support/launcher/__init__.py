@@ -1,4 +1,4 @@
-"""Starts the `towpath` command quickly, by forking a process that has imported it all.
+"""Starts the `towpath` command and a sandbox's parts quickly, by forking a process that has imported it all.
 
 The tests run thousands of commands, and most of each is its imports. A forked one is still a process of its
 own, with the caller's files, folder, variables and signals. The tests of the tutorial, the guides, the wheel
@@ -27,7 +27,7 @@ def towpath_launcher():
     with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX) as listener:
         # It ends with its input, and so with this process, however that ends.
         server = subprocess.Popen(
-            [sys.executable, "-P", _HERE / "server.py", str(listener.fileno())],
+            [sys.executable, "-P", _HERE / "server.py", str(listener.fileno()), _HERE.parents[2]],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],

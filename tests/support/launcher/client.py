@@ -8,8 +8,7 @@ import os
 import sys
 
 # Tests kill and pause these, or they leave processes behind.
-_LASTING = ("agent", "coordinator", "serve", "discover", "standalone", "sandbox", "demo", "tools")
-_BRIEF = (["sandbox", "kill"], ["sandbox", "pause"], ["sandbox", "start"], ["sandbox", "down"])
+_LASTING = ("agent", "coordinator", "serve", "discover", "standalone", "demo", "tools")
 _FORWARDED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
 
 
@@ -18,14 +17,13 @@ def _start_it_for_real():
 
 
 def main():
-    is_lasting = any(one in _LASTING for one in sys.argv[1:2]) and sys.argv[1:3] not in _BRIEF
-    if is_lasting or any(map(os.isatty, range(3))):
+    if any(one in _LASTING for one in sys.argv[1:2]) or any(map(os.isatty, range(3))):
         _start_it_for_real()
     server = _socket.socket(_socket.AF_UNIX)
     server.connect(os.path.join(os.path.dirname(sys.argv[0]), "socket"))
     files = b"".join(one.to_bytes(4, sys.byteorder) for one in range(3))
     os.umask(mask := os.umask(0))
-    call = marshal.dumps((sys.argv, dict(os.environ), os.getcwd(), mask))
+    call = marshal.dumps((sys.argv, dict(os.environ), os.getcwd(), mask, None))
     server.sendmsg([len(call).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, files)])
     server.sendall(call)
     if server.recv(1) != b"y":

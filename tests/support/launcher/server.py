@@ -1,4 +1,4 @@
-"""Imports Towpath once, and forks for each call of `client.py`."""
+"""Imports Towpath once, and forks for each call of `client.py` and `parts.py`."""
 
 import atexit
 import gc
@@ -6,6 +6,7 @@ import importlib
 import marshal
 import os
 import pkgutil
+import runpy
 import select
 import signal
 import socket
@@ -14,19 +15,6 @@ import threading
 import traceback
 from contextlib import suppress
 
-_PACKAGES = (
-    "cli",
-    "client",
-    "views",
-    "rules",
-    "model",
-    "bus",
-    "install",
-    "kube",
-    "convert",
-    "render",
-    "sandbox",
-)
 # The interpreter or a library reads these once, when it starts.
 _READ_AT_THE_START = ("LC_", "LANG", "TZ", "SSL_", "PYTHON")
 # Python itself sets this in the client, if the caller's variables name no locale.
@@ -39,7 +27,7 @@ def serve(listener):
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         if not is_loaded:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            _load()
+            _load(listener.getsockname())
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
             is_loaded = True
         with listener.accept()[0] as client:
@@ -51,16 +39,17 @@ def serve(listener):
                     os._exit(0)
 
 
-def _load():
+def _load(address):
+    import towpath
+    from tests.support.launcher.parts import fork_parts
     from towpath.bus.signatures import event_of
     from towpath.model.base import Mutable
     from towpath.model.events.envelope import Payload
 
-    for name in _PACKAGES:
-        package = importlib.import_module(f"towpath.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not module.name.endswith("__main__"):
-                importlib.import_module(module.name)
+    fork_parts(lambda: address)
+    for module in pkgutil.walk_packages(towpath.__path__, "towpath."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
     models = [Mutable]
     for model in models:
         models += model.__subclasses__()
@@ -83,6 +72,12 @@ def _answer(client):
         _run(files, *call)
     for one in files:
         os.close(one)
+    if call[-1]:
+        client.sendall(b"%d" % command)
+        # A part that fails at once stays a zombie for as long as its supervisor may look at it.
+        client.recv(1)
+        os.waitpid(command, 0)
+        return
     threading.Thread(target=_forward_signals, args=(client, command), daemon=True).start()
     client.sendall(b"y")
     client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]))
@@ -96,9 +91,9 @@ def _forward_signals(client, command):
         os.kill(command, signal.SIGKILL)
 
 
-def _run(files, arguments, variables, folder, mask):
-    from towpath.cli.main import main
-
+def _run(files, arguments, variables, folder, mask, part):
+    if part:
+        os.setsid()
     for number, one in enumerate(files):
         os.dup2(one, number)
         os.close(one)
@@ -113,7 +108,7 @@ def _run(files, arguments, variables, folder, mask):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     code = 0
     try:
-        main()
+        runpy.run_module(part or "towpath", run_name="__main__")
     except SystemExit as ending:
         code = ending.code or 0
     except BaseException:
@@ -126,4 +121,5 @@ def _run(files, arguments, variables, folder, mask):
     os._exit(code)
 
 
+sys.path.append(sys.argv[2])
 serve(socket.socket(fileno=int(sys.argv[1])))
