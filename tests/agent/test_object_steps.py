@@ -1,6 +1,7 @@
 """Steps that make objects, on a real cluster."""
 
 import json
+from datetime import UTC, datetime
 
 from tests.agent.harness import config_map
 from tests.kube.harness import skip_ahead
@@ -164,7 +165,7 @@ async def test_a_step_that_never_passes_fails_at_the_deadline_and_says_why(harne
     apply = await harness.prepare(recipe={"steps": [{"use": "gate"}], "templates": {"gate": gate}})
     await harness.send(sent := harness.order("apply", **apply))
     await harness.status_of(sent, lambda status: "does not hold yet" in str(status.report.problems))
-    skip_ahead(60)
+    skip_ahead((sent.deadline - datetime.now(UTC)).total_seconds())
     report = (await harness.end_of(sent)).report
     assert report.phase == "failed"
     assert "`object.data.a == 'c'` does not hold yet" in report.steps[0].actual

@@ -59,8 +59,11 @@ def test_standalone_promotes_with_no_set_up_and_remembers_across_a_restart(
 
 
 def processes_in(folder):
+    """A sandbox's parts run in it, and commands name it."""
     return [
-        one for one in psutil.process_iter(["cmdline"]) if str(folder) in " ".join(one.info["cmdline"] or ())
+        one
+        for one in psutil.process_iter(["cmdline", "cwd"])
+        if str(folder) in " ".join([*(one.info["cmdline"] or ()), one.info["cwd"] or ""])
     ]
 
 

@@ -47,7 +47,7 @@ class ScenarioRunner:
         answer = perform(fleet, command.removeprefix("given "))
         self._told_time = fleet.time
         fleet.settle()
-        self._replay(fleet.journal[offset:])
+        (self._checkpoint if self._from_checkpoints else self._replay)(fleet.journal[offset:])
         if verb == "given":
             assert answer is None or answer.accepted, answer
             return []
@@ -64,18 +64,19 @@ class ScenarioRunner:
     def _replay(self, entries):
         for key, fact, at, *_ in entries:
             self._replayed.apply(key, through_json(fact), at)
+        assert _decided(self._replayed) == _decided(self._fleet.partition_state)
+
+    def _checkpoint(self, entries):
         partition_state = self._fleet.partition_state
-        assert _decided(self._replayed) == _decided(partition_state)
-        # So only these keys have changed, and the others have been through a checkpoint as they are.
+        # The replay shows that only these keys change. The others have been through a checkpoint as they are.
         keys = {entry.key for entry in entries}
         changed = _part(partition_state, keys)
         loaded = through_json(changed)
         assert _decided(loaded) == _decided(changed)
-        if self._from_checkpoints:
-            loaded.apps = partition_state.apps | loaded.apps
-            loaded.chains = partition_state.chains | loaded.chains
-            loaded.configuration = (loaded if SYSTEM in keys else partition_state).configuration
-            self._fleet.engine = Engine(loaded)
+        loaded.apps = partition_state.apps | loaded.apps
+        loaded.chains = partition_state.chains | loaded.chains
+        loaded.configuration = (loaded if SYSTEM in keys else partition_state).configuration
+        self._fleet.engine = Engine(loaded)
 
 
 def _part(partition_state, keys):

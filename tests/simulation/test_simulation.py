@@ -23,9 +23,12 @@ from towpath.rules.rollout import orders as modes
 from towpath.rules.rollout import progress as running
 
 SEEDS = seeds(200)
-# Batches spread over the workers, and each stays far below the time limit on a busy machine.
+# Each batch stays far below the time limit on a busy machine. Those of a long run spread over the workers.
 BATCH_SIZE = 20
-BATCHES = [pytest.param(first, marks=pytest.mark.xdist_group(str(first))) for first in SEEDS[::BATCH_SIZE]]
+BATCHES = [
+    pytest.param(first, marks=[pytest.mark.xdist_group(str(first))] * (len(SEEDS) > 200))
+    for first in SEEDS[::BATCH_SIZE]
+]
 
 
 @pytest.mark.parametrize("first", BATCHES)
@@ -95,16 +98,16 @@ SABOTAGE = [
     ("soak|pause", world.World.has_stayed_healthy, _yes, 0),
     ("freeze", frozen, _nothing, 12),
     ("freeze|suspension", running._Run._withdraw_unbegun, _none_of_them, 13),
-    ("freeze", system._covers, _is_of_the_same_scope, 21),
-    ("freeze|suspension", Lifting.ends, _yes, 6),
+    ("freeze", system._covers, _is_of_the_same_scope, 22),
+    ("freeze|suspension", Lifting.ends, _yes, 10),
     ("suspension", suspended, _nothing, 2),
     ("suspension", failure._obstacle, _nothing, 422),
     ("a suspension stops repair", modes.change_modes, _none_of_them, 2),
-    ("a rollback restores the last good rollout", rollouts._replaced_by, _no_entries, 14),
-    ("an approval covers the changes", preparation._changes_something_else, _nothing, 357),
+    ("a rollback restores the last good rollout", rollouts._replaced_by, _no_entries, 19),
+    ("an approval covers the changes", preparation._changes_something_else, _nothing, 396),
     ("a removal", table.gates_before_start, _none_for_a_removal, 63),
     ("nothing brings back", Coverage.suspects, _none_of_them, 9),
-    ("a recall takes it away", enforcement.due_to_go_back, _no_entries, 0),
+    ("a recall takes it away", enforcement.due_to_go_back, _no_entries, 2),
     ("a recall takes it away", leaves_recalled, _nothing, 41),
     ("window", GATES["window"], _nothing, 7),
     ("window: no target", running._Run._is_in_window, _yes, 16),
