@@ -31,7 +31,7 @@ test-fast: install .venv/installed-dev
 		tests/agent/test_order_logic.py tests/agent/test_local_rollback.py $(ARGS)
 
 chaos: install .venv/installed-dev
-	$(BIN)/pytest -m long --capture=no tests/drills $(ARGS)
+	$(BIN)/pytest -m long --capture=no $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
