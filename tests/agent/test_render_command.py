@@ -79,6 +79,13 @@ def test_every_step_is_rendered_with_the_chosen_image_and_secrets_masked(render)
     assert objects["ConfigMap"]["data"]["url"] == "db://***@db"
 
 
+def test_a_checksum_is_masked_beside_a_secret(render, tmp_path):
+    (tmp_path / "shop/prod/templates/a.yaml").write_text(config_map(checksum="c" * 64) + json.dumps(SECRET))
+    command = "--env prod --cluster us -n a"
+    assert "c" * 64 in render(f"{command} --show-secrets")
+    assert "c" * 64 not in render(command)
+
+
 def test_a_target_may_have_only_so_many_objects_in_all_its_steps(render, monkeypatch):
     monkeypatch.setattr("towpath.agent.prepare.drafts.MAX_OBJECTS", 3)
     with pytest.raises(PermanentError, match="it has 4 objects, and a target may have 3"):

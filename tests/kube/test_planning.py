@@ -175,6 +175,20 @@ async def test_a_diff_shows_which_secret_key_changes_but_no_value(shop, cluster,
         assert "\n   user: ***" in result.changes[0].diff
 
 
+async def test_a_diff_shows_no_checksum_whoever_wrote_it(shop, cluster, live, namespace):
+    theirs, same, ours = (digit * 64 for digit in "123")
+    await live.create_namespace()
+    before = annotated(config_map(a="1"), {"checksum/secret": theirs})
+    cluster.apply(before, annotated(config_map("other", a="1"), {"checksum/a": same}), namespace=namespace)
+    plan = await shop.plan(
+        annotated(config_map(a="1"), {"checksum/secret": ours}),
+        with_metadata(config_map("other", a="1"), annotations={"checksum/a": same}, labels={"new": "a"}),
+    )
+    assert_hidden([change.diff for change in plan.changes], theirs, same, ours)
+    assert "+    checksum/secret: *** (after)" in change_of(plan, "settings").diff
+    assert "\n     checksum/a: ***" in change_of(plan, "other").diff
+
+
 async def test_decrypted_values_stay_hidden_in_later_diffs_even_with_a_new_key(shop, start_agent):
     encrypted = Manifest(config_map("sealed", pin="7x"), "sops.yaml", encrypted=True)
     first = delivery(config_map(url=f"db://shop:{MARKER}@db"), encrypted, secrets=[MARKER])

@@ -82,12 +82,13 @@ async def test_only_objects_that_depend_on_encrypted_helm_values_are_marked(chec
             "app/secrets.qa.yaml": encrypt(f"password: {MARKER}\npin: 7\n"),
             "app/templates/a.yaml": config_map("disguised", a="{{ upper .Values.password }}"),
             "app/templates/b.yaml": config_map("short", a="{{ .Values.pin }}"),
-            "app/templates/c.yaml": config_map("open", checksum="{{ sha256sum .Values.password }}"),
+            "app/templates/c.yaml": config_map("hashed", checksum="{{ sha256sum .Values.password }}"),
+            "app/templates/d.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: open, annotations: "
+            "{checksum/login: '{{ sha256sum .Values.password }}'} } }",
         }
     )
     assert by_name(rendered)["disguised"]["data"] == {"a": MARKER.upper()}
-    assert encrypted_names(rendered) == {"disguised", "short"}
-    assert [one.confidential for one in rendered.manifests] == [[], [], [("data", "checksum")]]
+    assert encrypted_names(rendered) == {"disguised", "short", "hashed"}
 
 
 async def test_parameter_files_are_decrypted(checkout, encrypt):

@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import re
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from towpath.model.base import KubeObject, Model
 FieldPath = tuple[str | int, ...]
 
 _CONTEXT_BYTES = 200
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class Excerpt(Model):
@@ -96,6 +98,11 @@ def data_of(kube_object: KubeObject | None) -> dict[str, bytes]:
             with contextlib.suppress(ValueError, TypeError, AttributeError):
                 found[key] = base64.b64decode(text) if is_encoded(kube_object, (part, key)) else text.encode()
     return found
+
+
+def is_checksum(path: FieldPath, value: object) -> bool:
+    """Charts put a Secret's hash on their pods, and a hash lets whoever reads it test guesses."""
+    return isinstance(value, str) and "checksum" in str(path[-1]) and bool(_SHA256.fullmatch(value))
 
 
 def is_encoded(kube_object: KubeObject | None, path: FieldPath) -> bool:

@@ -17,7 +17,7 @@ from towpath.kube.objects.namespaces import with_forced_namespace
 from towpath.model.base import KubeObject
 from towpath.model.errors import InputError
 from towpath.model.events.promotion import Recipe, Target
-from towpath.model.manifest import FieldPath, Manifest
+from towpath.model.manifest import FieldPath, Manifest, is_checksum
 from towpath.model.state.release import Release, source_pin
 from towpath.model.state.scope import Scope
 from towpath.model.text.redaction import MASK, Redactor
@@ -115,6 +115,8 @@ def _masked(value: Any, path: FieldPath, manifest: Manifest, redactor: Redactor)
     if manifest.encrypted or (manifest.object.get("kind") == "Secret" and path[0] in ("data", "stringData")):
         return MASK
     if any(path[: len(field)] == field for field in manifest.confidential):
+        return MASK
+    if redactor.forms and is_checksum(path, value):
         return MASK
     scrubbed = redactor.scrub(str(value))
     return value if scrubbed == str(value) else scrubbed

@@ -9,6 +9,7 @@ from typing import Any
 
 from towpath.kube.objects import marks
 from towpath.model.base import KubeObject
+from towpath.model.manifest import is_checksum
 from towpath.model.text.field_paths import format_path
 from towpath.model.text.redaction import MASK
 
@@ -34,7 +35,7 @@ def differences(before: KubeObject, after: KubeObject) -> list[str]:
 
 
 def unified_diff(before: KubeObject | None, after: KubeObject, hide: Hide | None) -> str:
-    """Without `hide`, there is nothing secret."""
+    """Without `hide`, only checksums are masked."""
     old, new = _masked(shown_part(before) if before else _ABSENT, shown_part(after), (), hide)
     lines = [
         line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
@@ -73,10 +74,10 @@ def shown_part(kube_object: KubeObject) -> KubeObject:
 
 def _masked(old: Any, new: Any, path: Path, hide: Hide | None) -> tuple[Any, Any]:
     """Both sides at once, so that a hidden value which changed still shows as a change."""
-    if old == new:
-        if isinstance(old, dict | list) and len(json.dumps(old)) > _LARGEST_CONTEXT:
+    if old == new and isinstance(old, dict | list):
+        if len(text := json.dumps(old)) > _LARGEST_CONTEXT:
             return "…", "…"
-        if hide is None:
+        if hide is None and "checksum" not in text:
             return old, new
     shapes = {type(side) for side in (old, new) if side is not _ABSENT}
     if shapes == {dict}:
@@ -94,6 +95,8 @@ def _masked(old: Any, new: Any, path: Path, hide: Hide | None) -> tuple[Any, Any
         return _masked(old, _ABSENT, path, hide)[0], _masked(_ABSENT, new, path, hide)[1]
     else:
         shown = [side if side is _ABSENT or hide is None else hide(path, side) for side in (old, new)]
+        # All of them, since one that another tool wrote could be the hash of anything.
+        shown = [MASK if is_checksum(path, side) else side for side in shown]
         if old != new and shown[0] == shown[1] and MASK in str(shown[0]):
             shown = [f"{shown[0]} (before)", f"{shown[1]} (after)"]
     return _ABSENT if old is _ABSENT else shown[0], _ABSENT if new is _ABSENT else shown[1]

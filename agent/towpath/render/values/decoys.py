@@ -158,12 +158,10 @@ async def render_with_secrets(
 def _mark_affected(manifests: list[Manifest], others: list[Manifest]) -> None:
     unaffected = {_without_checksums(other): other.object for other in others}
     for manifest in manifests:
-        if (twin := unaffected.get(_without_checksums(manifest))) is None:
-            manifest.encrypted = True
-        else:
-            # A secret's hash lets whoever reads it test guesses.
-            checksums = differing_paths(manifest.object, twin)
-            manifest.confidential += [path for path in checksums if path not in manifest.confidential]
+        twin = unaffected.get(_without_checksums(manifest))
+        manifest.encrypted |= twin is None or any(
+            path[-2:-1] != ("annotations",) for path in differing_paths(manifest.object, twin)
+        )
 
 
 async def _find_decoy_numbers(manifests: list[Manifest], attempt: Attempt) -> None:
@@ -321,7 +319,7 @@ def _common_words(message: str, other: str) -> str:
 
 
 def _without_checksums(manifest: Manifest) -> str:
-    """Charts put a Secret's hash on their pods, which is no reason to hide all of a workload's diff."""
+    """Diffs and plans hide those in annotations, so they are no reason to hide a whole workload."""
     return re.sub(
         r'("[^"]*checksum[^"]*": )"[0-9a-f]{64}"', r"\1", json.dumps(manifest.object, sort_keys=True)
     )
