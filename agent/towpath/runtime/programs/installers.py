@@ -8,13 +8,14 @@ import shutil
 import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from towpath.model.errors import PermanentError, TowpathError
 from towpath.runtime.files import locked
 from towpath.runtime.programs.catalog import PROVIDERS, Package
-from towpath.runtime.subprocesses import run_program
+from towpath.runtime.subprocesses import Overran, run_program
 
 Progress = Callable[[str], object]
 _JDK = "openjdk=17.0.18"
@@ -182,24 +183,25 @@ async def _kafka_from_maven(package: Package, scratch: Path) -> None:
     options = ["-Xmx512m", "-XX:MetaspaceSize=128m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
     options += ["-XX:-UsePerfData", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
     options += ["-cp", f"{libraries}/*"]
-    options.append(await _archive_classes([java, *options], package.folder / "kafka.jsa", scratch))
+    options += await _archive_classes([java, *options], package.folder / "kafka.jsa", scratch)
     launcher = package.path_of("kafka-run-class")
     launcher.parent.mkdir(exist_ok=True)
     launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([str(java), *options])} "$@"\n'))
     launcher.chmod(0o755)
 
 
-async def _archive_classes(java: list[str | Path], archive: Path, scratch: Path) -> str:
-    """Gives the option with which a JVM maps Kafka's classes, and need not parse and verify them.
+async def _archive_classes(java: list[str | Path], archive: Path, scratch: Path) -> list[str]:
+    """Gives the options with which a JVM maps Kafka's classes, and need not parse and verify them.
 
-    A JVM passes over an archive that is missing, or that another JVM has written.
+    Not every JVM can write an archive, and each passes over one that another has written.
     """
     (scratch / "kafka.properties").write_text(_UNREACHABLE_BROKER)
     formatting = ["kafka.tools.StorageTool", "format", "--cluster-id=towpath", "-c", "kafka.properties"]
     await _build([*java, *formatting], scratch, {})
     starting = [f"-XX:ArchiveClassesAtExit={archive}", "kafka.Kafka", "kafka.properties"]
-    await run_program([*java, *starting], cwd=scratch, timeout=300)
-    return f"-XX:SharedArchiveFile={archive}"
+    with suppress(Overran):
+        await run_program([*java, *starting], cwd=scratch, timeout=120)
+    return [f"-XX:SharedArchiveFile={archive}"] if archive.exists() else []
 
 
 def _trust_as_this_machine_does(folder: Path) -> list[str]:
