@@ -8,6 +8,13 @@ from towpath.client.installation import connect
 from towpath.runtime.settings.loader import load_settings
 
 
+@pytest.fixture(autouse=True)
+def _long_drills_fork_nothing(request, monkeypatch):
+    """Forked parts share a hash seed, which would hide a result that depends on the order of a set."""
+    if request.node.get_closest_marker("long"):
+        monkeypatch.setenv("PYTHONHASHSEED", "random")
+
+
 @pytest.fixture
 async def start_traffic(tmp_path):
     """Drills break too much to share a sandbox."""
