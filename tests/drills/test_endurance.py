@@ -103,8 +103,10 @@ class Soak:
         file.unlink(missing_ok=True)
         process.send_signal(signal.SIGUSR1)
         await eventually(file.exists)
+        memory = process.memory_info()
         found = json.loads(file.read_text()) | {
-            "MiB": process.memory_info().rss // 2**20,
+            # Without mapped files: the kernel drops their idle pages, which would hide as much growth.
+            "MiB": (memory.rss - memory.shared) // 2**20,
             "files": process.num_fds(),
             "threads": process.num_threads(),
             "children": len(process.children(recursive=True)),
