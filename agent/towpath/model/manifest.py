@@ -11,7 +11,7 @@ from towpath.model.base import KubeObject, Model
 FieldPath = tuple[str | int, ...]
 
 _CONTEXT_BYTES = 200
-_SHA256 = re.compile(r"[0-9a-f]{64}")
+SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class Excerpt(Model):
@@ -102,7 +102,7 @@ def data_of(kube_object: KubeObject | None) -> dict[str, bytes]:
 
 def is_checksum(path: FieldPath, value: object) -> bool:
     """Charts put a Secret's hash on their pods, and a hash lets whoever reads it test guesses."""
-    return isinstance(value, str) and "checksum" in str(path[-1]) and bool(_SHA256.fullmatch(value))
+    return isinstance(value, str) and "checksum" in str(path[-1]) and bool(SHA256.fullmatch(value))
 
 
 def is_encoded(kube_object: KubeObject | None, path: FieldPath) -> bool:

@@ -29,7 +29,7 @@ from towpath.kube.objects.masks import SecretMask
 from towpath.kube.state.inventory import Inventory
 from towpath.model.base import KubeObject
 from towpath.model.events.status import Change, Problem
-from towpath.model.manifest import Manifest, is_encoded
+from towpath.model.manifest import SHA256, Manifest, is_encoded
 from towpath.model.text.decoys import DECOY, DECOY_NUMBER, decoy_text
 from towpath.model.text.redaction import MASK, Redactor
 
@@ -45,7 +45,6 @@ _PUBLIC_LABELS = (marks.APP, "app.kubernetes.io/managed-by")
 _FOREIGN = "it exists, and is not this target's alone, so a plan neither reads nor compares it"
 _SECRET = "it holds secrets, so a plan does not compare its values"
 _UNKNOWN = "the stored renders do not show what it holds, as during a rollout, so a plan does not compare it"
-_CHECKSUM = re.compile(r"[0-9a-f]{64}")
 _DECOY_TEXT = re.compile(rf"{DECOY}[0-9a-f]+", re.IGNORECASE)
 # Each is also valid as a quantity, a port and a count.
 _OTHER_DECOYS = (1000, 2000)
@@ -101,7 +100,7 @@ class Exposure:
         """A chart puts a Secret's hash on its pods, and a hash lets one test guesses at home."""
         hidden = {path for one in self.stored(ObjectKey.of(live)) for path in one.confidential}
         for path, value in _annotations(live) if self.secrets.forms else ():
-            if _CHECKSUM.fullmatch(value):
+            if SHA256.fullmatch(value):
                 hidden.add(path)
         return hidden
 
