@@ -79,6 +79,27 @@ def test_the_release_that_discovery_builds_on_is_kept_however_many_targets_other
     assert (list(state.archived), latest_release(state).release.version) == (["2", "3"], "1")
 
 
+def test_discovery_reads_back_the_archived_release_that_it_must_build_on():
+    fleet, pipeline = Fleet(), "pipeline shop\n  environments: [{name: dev, targets: [lab/shop]}]"
+    run(fleet, "history aaaaaaa bbbbbbb ccccccc")
+    run(fleet, "images acme/web:0")
+    run(fleet, pipeline)
+    for version, commit in (("1", "bbbbbbb"), ("2", "ccccccc"), ("late", "aaaaaaa")):
+        run(fleet, f"release shop {version} --commit {commit}")
+    # As a coordinator of 0.4.0 has left it.
+    with mock.patch.multiple("towpath.rules.decide", RECENT_RELEASES=1, latest_release=lambda _: None):
+        for version in "345":
+            run(fleet, f"release shop {version} --origin-ref feature")
+            run(fleet, f"promote shop {version} --env dev")
+    state = fleet.partition_state.app("shop")
+    assert {"2", "late"} <= state.archived.keys()
+
+    run(fleet, f"{pipeline}\n  subscriptions: [{{image: acme/web, semver: ^1}}, {{source: default}}]")
+    assert run(fleet, "found shop web=1.0.0").message.startswith("release 2 was archived")
+    assert run(fleet, "found shop web=1.0.0").message == "shop 1.0.0 was accepted"
+    assert state.releases["1.0.0"].pins["source:default"] == "ccccccc"
+
+
 def test_a_release_that_waits_for_trust_is_kept_however_many_targets_later_ones_have():
     fleet = fleet_of(2)
     run(fleet, "identity kim\n  {groups: [committers], roles: [approve]}")

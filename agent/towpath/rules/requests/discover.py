@@ -13,7 +13,7 @@ from towpath.model.events.facts import Fact, ReleaseAccepted
 from towpath.model.events.requests import DiscoveryRequest, ImageRequest, ReleaseRequest
 from towpath.model.state.app import AppState
 from towpath.model.state.discovery import Finding, Verdict, shortened
-from towpath.model.state.release import BY_REQUEST, LockEntry, source_pin
+from towpath.model.state.release import BY_REQUEST, DEFAULT_LINE, LockEntry, source_pin
 from towpath.model.state.release_inputs import Origin
 from towpath.model.text.image_reference import ImageReference, is_digest
 from towpath.model.text.wording import listing
@@ -40,6 +40,9 @@ class _Found(NamedTuple):
 def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
     context.principal.require("discover", request.app)
     state, watches = context.state, watches_of(request.app, context.pipeline.spec)
+    if version := _archived_latest(context):
+        context.revive(version)
+        return accept([], f"release {version} was archived, so the findings must be compared with it first")
     given = {one.subscription: one for one in request.findings}
     found = [
         _checked(_Found(watch, given[key]), context)
@@ -67,6 +70,15 @@ def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
         break
     advanced = (_advanced(state, one, *verdicts[one.watch.key]) for one in found)
     return accept([*facts, *filter(None, advanced)], message, details=details)
+
+
+def _archived_latest(context: RequestContext) -> str | None:
+    """A release may be the latest and yet archived, as when a later one turns out to be a late build."""
+    state, latest = context.state, latest_release(context.state)
+    since = latest.release.number if latest else 0
+    own = {one.number: version for version, one in state.archived.items() if one.line == DEFAULT_LINE}
+    later = (own[number] for number in sorted(own, reverse=True) if number > since)
+    return next((version for version in later if not context.release(version).behind), None)
 
 
 def _checked(found: _Found, context: RequestContext) -> _Found:
