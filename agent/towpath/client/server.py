@@ -33,7 +33,7 @@ from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.client import ServerSettings
 from towpath.runtime.settings.logins import ca_file_of, changing_logins, read_logins
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 _ACTIONS_URL, _ACTIONS_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 # A job's tokens last minutes, and `--wait` may last longer.
@@ -304,5 +304,5 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 @asynccontextmanager
 async def open_server(settings: ServerSettings) -> AsyncIterator[Server]:
     url = (settings.url or "").rstrip("/")
-    async with http_session(_TIMEOUT, trust=trusting(ca_file_of(settings)), proxied=True) as session:
+    async with http_session(_TIMEOUT, trust=web_trust(ca_file_of(settings)), proxied=True) as session:
         yield Server(url, session, Bearer(settings, url, session))

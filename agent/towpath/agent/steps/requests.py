@@ -14,7 +14,7 @@ from towpath.model.text.patterns import fits_any
 from towpath.runtime.files import read_secret
 from towpath.runtime.http import http_session
 from towpath.runtime.settings.agent import StepSettings
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
@@ -89,7 +89,9 @@ async def _get_once(url: URL, settings: StepSettings) -> tuple[Response, str | N
     timeout = aiohttp.ClientTimeout(total=_REQUEST_SECONDS)
     try:
         async with (
-            http_session(timeout, trust=trusting(settings.ca_file), socket_factory=checked_socket) as session,
+            http_session(
+                timeout, trust=web_trust(settings.ca_file), socket_factory=checked_socket
+            ) as session,
             session.get(url, headers=_login(url, settings), allow_redirects=False) as response,
         ):
             body = bytearray()

@@ -13,7 +13,7 @@ from towpath.model.errors import PermanentError, TemporaryError
 from towpath.runtime.cache import Token
 from towpath.runtime.http import WEB_ERRORS, http_session, web_failure
 from towpath.runtime.settings.bus import SaslSettings
-from towpath.runtime.tls import trusting
+from towpath.runtime.tls import web_trust
 
 
 async def grant(settings: SaslSettings, secret: str, patience: float) -> Token:
@@ -41,7 +41,7 @@ async def _ask(settings: SaslSettings, secret: str, patience: float) -> tuple[in
     client = str(settings.username)
     form = {"grant_type": "client_credentials", **({"scope": settings.scope} if settings.scope else {})}
     basic = base64.b64encode(f"{quote_plus(client)}:{quote_plus(secret)}".encode()).decode()
-    timeout, trust = aiohttp.ClientTimeout(total=patience), trusting(settings.token_ca_file)
+    timeout, trust = aiohttp.ClientTimeout(total=patience), web_trust(settings.token_ca_file)
     async with http_session(timeout, trust=trust, proxied=True) as session:
 
         async def post(data: dict[str, str], **headers: str) -> tuple[int, dict[str, Any]]:
