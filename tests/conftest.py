@@ -36,11 +36,13 @@ sys.dont_write_bytecode = False
 
 
 def pytest_configure(config):
+    gc.disable()  # Collecting the tests makes many objects, and next to no garbage.
     config.stash[_RUNNING] = {service: ExitStack() for service in _SERVICES}
     fork_parts(lambda: str(towpath_launcher().with_name("socket")))
-    # The API servers and the other Go programs then spend less on collecting garbage and on looking for work.
+    # The API servers and the other Go programs then spend less on garbage, page faults and looking for work.
     os.environ.setdefault("GOGC", "300")
     os.environ.setdefault("GOMAXPROCS", "1")
+    os.environ.setdefault("GODEBUG", "madvdontneed=0")
     untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
     settings.register_profile("seeded", derandomize=True, database=None, **untimed)
     settings.load_profile("seeded")
@@ -94,6 +96,7 @@ def pytest_collection_finish(session):
     # As the services do. Otherwise each full collection walks over every module and test.
     gc.freeze()
     gc.set_threshold(10_000)
+    gc.enable()
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,11 +1,14 @@
 """Real Chromium. A test fails if a page reports an error, breaks its policy or asks another host."""
 
+import json
+import secrets
 import shutil
 from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
 from tests.support.waiting import PATIENCE
+from towpath.sandbox.processes import Part, free_port, python_command
 
 _UNWANTED = [
     # Each window would render Chromium's own controls, which costs more than most tests do.
@@ -53,11 +56,25 @@ class Browser:
             self.complaints.append(message.text)
 
 
+async def launch_chromium(supervisor):
+    """It outlives a test's event loop, so that tests can share it. Gives its address."""
+    port, path = free_port(), secrets.token_hex(16)
+    options = {"host": "127.0.0.1", "port": port, "wsPath": path, "args": _QUIET}
+    if program := shutil.which("chromium"):
+        options["executablePath"] = program
+    (supervisor.home("chromium") / "options.json").write_text(json.dumps(options))
+    command = python_command("playwright", "launch-server", "--browser=chromium", "--config=options.json")
+    # It is killed, and so cannot delete its profile.
+    variables = {"TMPDIR": str(supervisor.folder)}
+    await supervisor.launch(Part("chromium", command, variables, f"tcp://127.0.0.1:{port}"))
+    return f"ws://127.0.0.1:{port}/{path}"
+
+
 @asynccontextmanager
-async def running_browser():
+async def connected_browser(address):
     expect.set_options(timeout=1000 * PATIENCE)
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        chromium = await playwright.chromium.connect(address)
         try:
             yield (browser := Browser(chromium))
         finally:

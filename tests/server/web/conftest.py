@@ -3,13 +3,18 @@ import pytest
 from tests.coordinator.conftest import hub  # noqa: F401
 from tests.server.conftest import bus_url, issuer, node_cache, provider, server  # noqa: F401
 from tests.server.web.agents import Agents, environment, pipeline
-from tests.server.web.browser import running_browser
-from tests.support.waiting import eventually
+from tests.server.web.browser import connected_browser, launch_chromium
+from tests.support.waiting import complete, eventually
+
+
+@pytest.fixture(scope="session")
+def chromium(supervisor):
+    return complete(launch_chromium(supervisor))
 
 
 @pytest.fixture
-async def browser(node_cache):  # noqa: F811
-    async with running_browser() as browser:
+async def browser(chromium, node_cache):  # noqa: F811
+    async with connected_browser(chromium) as browser:
         yield browser
 
 

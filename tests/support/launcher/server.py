@@ -40,6 +40,7 @@ def serve(listener):
 
 
 def _load(address):
+    gc.disable()
     import towpath
     from tests.support.launcher.parts import fork_parts
     from towpath.bus.signatures import event_of
@@ -57,6 +58,7 @@ def _load(address):
         if issubclass(model, Payload):
             event_of(model).model_rebuild()
     gc.freeze()
+    gc.enable()
 
 
 def _answer(client):
