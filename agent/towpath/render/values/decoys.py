@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeVar
 from towpath.images.fields import image_fields
 from towpath.model.base import KubeObject
 from towpath.model.errors import InputError
-from towpath.model.manifest import FieldPath, Manifest, data_of, is_encoded
+from towpath.model.manifest import FieldPath, Manifest, data_of, is_checksum, is_encoded
 from towpath.model.text.field_paths import differing_paths, format_path, value_at
 from towpath.model.text.redaction import MASK
 from towpath.render.context import RenderContext
@@ -320,6 +320,8 @@ def _common_words(message: str, other: str) -> str:
 
 def _without_checksums(manifest: Manifest) -> str:
     """Diffs and plans hide those in annotations, so they are no reason to hide a whole workload."""
-    return re.sub(
-        r'("[^"]*checksum[^"]*": )"[0-9a-f]{64}"', r"\1", json.dumps(manifest.object, sort_keys=True)
-    )
+
+    def blanked(mapping: dict[str, object]) -> dict[str, object]:
+        return {key: "" if is_checksum((key,), value) else value for key, value in mapping.items()}
+
+    return json.dumps(json.loads(json.dumps(manifest.object), object_hook=blanked), sort_keys=True)
