@@ -19,6 +19,7 @@ from tests.drills.faults import Fault, FaultInjector
 from tests.drills.traffic import runs
 from tests.support.waiting import PATIENCE, eventually
 from towpath.client.bus_follower import follow
+from towpath.coordinator.indexer import Indexer
 from towpath.sandbox.startup import start_part
 
 APPS = ["shop", "cart", "users", "mail"]
@@ -98,13 +99,22 @@ class Soak:
         self._processes[name] = self._supervisor.process(name)
 
     async def _look_at(self, name):
-        process, file = self._processes[name], self._supervisor.home(name) / "counts.json"
+        process, file = self._processes[name], self._supervisor.home(name) / "probe.json"
         assert self._supervisor.process(name) == process, f"{name} has ended"
-        file.unlink(missing_ok=True)
-        process.send_signal(signal.SIGUSR1)
-        await eventually(file.exists)
-        memory = process.memory_info()
-        found = json.loads(file.read_text()) | {
+
+        async def probe_at_rest():
+            """In the lull after the releases a coordinator indexes the journal, and holds a part of it."""
+            file.unlink(missing_ok=True)
+            process.send_signal(signal.SIGUSR1)
+            await eventually(file.exists)
+            probe = json.loads(file.read_text())
+            assert not any(Indexer._update.__qualname__ in calls for calls in probe["tasks"])
+            return probe
+
+        probe, memory = await eventually(probe_at_rest), process.memory_info()
+        found = {
+            "tasks": len(probe["tasks"]),
+            "thousand blocks": probe["blocks"] // 1000,
             # Without mapped files: the kernel drops their idle pages, which would hide as much growth.
             "MiB": (memory.rss - memory.shared) // 2**20,
             "files": process.num_fds(),
