@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from towpath.model.base import Model
+from towpath.model.compact import Compact
 from towpath.model.documents.handover import FormerOwner
 from towpath.model.documents.objects import FieldSelector
 from towpath.model.documents.steps import HealthRuleSpec
@@ -14,7 +14,7 @@ from towpath.model.events.status import Change
 from towpath.model.manifest import Manifest
 
 
-class Bundle(Model):
+class Bundle(Compact):
     """The objects of one step.
 
     An object with only `generateName` is made once per promotion, and the next promotion prunes it. So a
@@ -38,7 +38,7 @@ class Bundle(Model):
     """Whether health and drift are followed after the rollout."""
 
 
-class Delivery(Model):
+class Delivery(Compact):
     """Everything that one render puts on a target. It is stored in the cluster as it is."""
 
     version: str

@@ -1,6 +1,7 @@
 """Runs a process's main coroutine, so that a signal unwinds it and its clean-ups run."""
 
 import asyncio
+import asyncio.sslproto
 import gc
 import signal
 import sys
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 _TRIM_SECONDS = 10
 _M_ARENA_MAX = -8
+# asyncio keeps 256 KiB for each TLS connection, and an agent has one for each watch. A record has at most 16.
+_TLS_BUFFER_BYTES = 32 * 1024
 
 
 def run_main(
@@ -34,6 +37,7 @@ def run_main(
     async def interruptible() -> T:
         task = asyncio.ensure_future(main)
         if is_service:
+            asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
             _keep_heap_small()
 
         def stop(number: int) -> None:

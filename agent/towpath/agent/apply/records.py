@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from towpath.model.base import Model
+from towpath.model.compact import Compact
 from towpath.model.documents.handover import FormerOwner
 from towpath.model.documents.objects import FieldSelector
 from towpath.model.documents.steps import HealthRuleSpec
@@ -31,7 +31,7 @@ def rank(order: "Promotion | Attempt | Holding | LocalRollback") -> Rank:
     return order.epoch, order.sequence
 
 
-class Attempt(Model):
+class Attempt(Compact):
     """How far one order has come. Its texts have been through the redactor."""
 
     epoch: int
@@ -46,7 +46,7 @@ class Attempt(Model):
     """Of the step that is running, if that is an analysis."""
 
 
-class Installed(Model):
+class Installed(Compact):
     """One render of one release, and how to watch it."""
 
     version: str
@@ -58,7 +58,7 @@ class Installed(Model):
     no_pruning: Literal[True] | None = None
 
 
-class TargetRecord(Model):
+class TargetRecord(Compact):
     """Each stage has its own. Only that of the stage `target` holds anything."""
 
     attempt: Attempt | None = None

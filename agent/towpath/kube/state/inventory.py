@@ -18,7 +18,7 @@ from towpath.kube.objects.identity import ObjectKey, Owner, group_of
 from towpath.kube.state.helm_records import records_elsewhere, records_in_target
 from towpath.kube.state.marked_objects import MarkedObjects, find_marked
 from towpath.kube.state.secrets import INVENTORY, Damaged, StateStore, chunks_of
-from towpath.model.base import Mutable
+from towpath.model.compact import CompactMutable
 from towpath.model.documents.handover import FormerOwner
 from towpath.model.errors import PermanentError
 from towpath.model.events.status import Change, Effect
@@ -31,7 +31,7 @@ _RENDER = "render-"
 log = structlog.get_logger()
 
 
-class InventoryEntry(Mutable):
+class InventoryEntry(CompactMutable):
     api_version: str
     kind: str
     namespace: str | None = None
@@ -56,7 +56,7 @@ class InventoryEntry(Mutable):
         return Change(**named, effect=effect, note=note)
 
 
-class StoredRender(Mutable):
+class StoredRender(CompactMutable):
     seal: str
     version: str
     render: str
@@ -70,7 +70,7 @@ class StoredRender(Mutable):
         return _RENDER + self.seal[:16]
 
 
-class InventoryState(Mutable):
+class InventoryState(CompactMutable):
     entries: list[InventoryEntry] = Field(default_factory=list)
     renders: list[StoredRender] = Field(default_factory=list)
     """The current one is last."""

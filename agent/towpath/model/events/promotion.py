@@ -54,7 +54,7 @@ class Target(Compact):
         return f"{self.cluster}/{self.namespace}"
 
 
-class Recipe(Model):
+class Recipe(Compact):
     """What all targets of a rollout share. Placeholders are still in it: the agent fills them."""
 
     steps: list[Step]

@@ -29,7 +29,7 @@ class Problem(Model):
         return f"{self.subject}: {self.message}" if self.subject else self.message
 
 
-class Change(Model):
+class Change(Compact):
     """What happens, or happened, to one object."""
 
     step: str

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from towpath.model.base import Model, Mutable, Name, Version
+from towpath.model.compact import Compact
 from towpath.model.documents.source import Source
 from towpath.model.events.envelope import Traceparent
 from towpath.model.state.release_inputs import ImageChoice, Origin, Tags
@@ -71,7 +72,7 @@ class Irreversible(Model):
     number: int
 
 
-class Release(Model):
+class Release(Compact):
     app: Name
     version: Version
     number: int
