@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -102,6 +102,25 @@ class RequestContext:
         if version in self.state.archived:
             self.revived[version] = self.release(version)
         return self.release(version)
+
+    def with_latest_of(self, line: str) -> "RequestContext":
+        """Its state has the line's latest release that is no late build, also if that was archived.
+
+        It is there to be compared with and built on. Unlike one that is revived, it enters nowhere.
+        """
+        state = self.state
+        own = (one for one in state.releases.values() if one.line == line and not one.behind)
+        since = max((one.release.number for one in own), default=0)
+        later = {
+            one.number: name
+            for name, one in state.archived.items()
+            if one.line == line and one.number > since
+        }
+        for number in sorted(later, reverse=True):
+            if not (found := self.release(later[number])).behind:
+                releases = {later[number]: found, **state.releases}
+                return replace(self, state=state.model_copy(update={"releases": releases}))
+        return self
 
     def require_environment(self, name: str) -> None:
         environments = self.world.configuration.environments(self.pipeline.name)

@@ -40,9 +40,6 @@ class _Found(NamedTuple):
 def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
     context.principal.require("discover", request.app)
     state, watches = context.state, watches_of(request.app, context.pipeline.spec)
-    if version := _archived_latest(context):
-        context.revive(version)
-        return accept([], f"release {version} was archived, so the findings must be compared with it first")
     given = {one.subscription: one for one in request.findings}
     found = [
         _checked(_Found(watch, given[key]), context)
@@ -50,6 +47,9 @@ def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
         if key in given and is_current(state, watch, given[key])
         if not is_settled(state, watch, given[key].value)
     ]
+    # Only now: discovery itself knows of no archived release.
+    context = context.with_latest_of(DEFAULT_LINE)
+    state = context.state
     if any(is_premature(state, one.watch, context.world.now) for one in found):
         return accept([], "the latest release is still being locked")
     verdicts: dict[str, tuple[Verdict, str]] = {
@@ -70,15 +70,6 @@ def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
         break
     advanced = (_advanced(state, one, *verdicts[one.watch.key]) for one in found)
     return accept([*facts, *filter(None, advanced)], message, details=details)
-
-
-def _archived_latest(context: RequestContext) -> str | None:
-    """A release may be the latest and yet archived, as when a later one turns out to be a late build."""
-    state, latest = context.state, latest_release(context.state)
-    since = latest.release.number if latest else 0
-    own = {one.number: version for version, one in state.archived.items() if one.line == DEFAULT_LINE}
-    later = (own[number] for number in sorted(own, reverse=True) if number > since)
-    return next((version for version in later if not context.release(version).behind), None)
 
 
 def _checked(found: _Found, context: RequestContext) -> _Found:

@@ -63,6 +63,7 @@ def release(context: RequestContext, request: ReleaseRequest, charts: Lock | Non
         )
 
     line = line_of(context, origin.ref)
+    context = context.with_latest_of(line)
     base = base_of(context, request.based_on, line)
     based_on = base.version if base and base.is_named else None
     offered = carried_over(context, base.state, chosen) if base else []
