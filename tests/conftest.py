@@ -36,7 +36,6 @@ sys.dont_write_bytecode = False
 
 
 def pytest_configure(config):
-    gc.disable()  # Collecting the tests makes many objects, and next to no garbage.
     config.stash[_RUNNING] = {service: ExitStack() for service in _SERVICES}
     fork_parts(lambda: str(towpath_launcher().with_name("socket")))
     # The API servers and the other Go programs then spend less on garbage, page faults and looking for work.
@@ -49,6 +48,11 @@ def pytest_configure(config):
     # Fixtures are torn down on an interrupt, but not when a signal's default action ends the process.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
+
+def pytest_collectstart():
+    """Collecting the tests makes many objects, and next to no garbage."""
+    gc.disable()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -56,7 +56,7 @@ class Browser:
             self.complaints.append(message.text)
 
 
-async def launch_chromium(supervisor):
+async def launch_chromium(supervisor, temporary):
     """It outlives a test's event loop, so that tests can share it. Gives its address."""
     port, path = free_port(), secrets.token_hex(16)
     options = {"host": "127.0.0.1", "port": port, "wsPath": path, "args": _QUIET}
@@ -64,9 +64,7 @@ async def launch_chromium(supervisor):
         options["executablePath"] = program
     (supervisor.home("chromium") / "options.json").write_text(json.dumps(options))
     command = python_command("playwright", "launch-server", "--browser=chromium", "--config=options.json")
-    # It is killed, and so cannot delete its profile.
-    variables = {"TMPDIR": str(supervisor.folder)}
-    await supervisor.launch(Part("chromium", command, variables, f"tcp://127.0.0.1:{port}"))
+    await supervisor.launch(Part("chromium", command, {"TMPDIR": temporary}, f"tcp://127.0.0.1:{port}"))
     return f"ws://127.0.0.1:{port}/{path}"
 
 

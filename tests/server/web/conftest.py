@@ -1,3 +1,5 @@
+from tempfile import TemporaryDirectory
+
 import pytest
 
 from tests.coordinator.conftest import hub  # noqa: F401
@@ -9,7 +11,10 @@ from tests.support.waiting import complete, eventually
 
 @pytest.fixture(scope="session")
 def chromium(supervisor):
-    return complete(launch_chromium(supervisor))
+    # Being killed, it leaves its profile behind. pytest's folders are too long for the path of its socket.
+    with TemporaryDirectory(dir="/tmp") as temporary:
+        yield complete(launch_chromium(supervisor, temporary))
+        supervisor.kill("chromium")
 
 
 @pytest.fixture
