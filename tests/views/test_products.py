@@ -9,9 +9,12 @@ from towpath.client.audit.chains import Chains
 from towpath.client.audit.documents import document_of
 from towpath.model.events.facts import TargetReported
 from towpath.model.events.status import StepResult
+from towpath.model.state.recall import Recall
+from towpath.model.state.rollout import Attribution
 from towpath.rules.config.notifications import asks_for
 from towpath.server.notifications.producer import NoticeWriter
 from towpath.views.reports.output import write_document
+from towpath.views.status.recalls import preview_recall
 from towpath.views.why.product_diff import view_product_diff
 from towpath.views.why.products import ProductViewer
 
@@ -266,3 +269,34 @@ def test_a_product_whose_members_wait_for_a_window_midway_says_what_would_end_th
 
     assert "the windows of prod are shut in us" in finding.details[0]
     assert finding.next == ["towpath promote store 1 --env prod --override --reason TEXT"]
+
+
+def test_a_members_warnings_are_told_while_it_waits_and_once_it_has_gone_in(store):
+    store.do("as ann approve store 2 --env prod", "release api a3 --irreversible --reason migration")
+    store.do("promote api a3 --env prod", "as ann approve api a3 --env prod", "promote store 2 --env prod")
+    warning = "warning: api: it is older than a3, which prod has had and is marked as not reversible"
+
+    def told():
+        rollout = next(reversed(viewer(store).product.rollouts.values()))
+        finding = viewer(store).finding(rollout)
+        return finding.state, warning in finding.details
+
+    assert told() == ("waiting", True)
+    store.do("as ann approve store 2 --env prod")
+    assert told() == ("succeeded", True)
+
+
+def test_a_recalls_preview_names_what_going_back_would_hold_up(store):
+    store.do("as ann approve store 2 --env prod", "release api a3", "release store 3 --from qa")
+    store.do("release shop s3", "promote store 3 --env prod", "promote shop s3 --env prod")
+
+    def notes(app, version):
+        recall = Recall(app=app, version=version, attribution=Attribution(by="ann", at=store.fleet.now))
+        return preview_recall(recall, store.fleet.partition_state.apps, store.fleet.world()).notes
+
+    ends = "store 3 will end in prod, because {} goes back there"
+    assert notes("api", "a2") == [ends.format("api")]
+    assert notes("shop", "s2") == [
+        ends.format("shop"),
+        "shop s3 is waiting in prod, and will then need: towpath promote shop s3 --env prod",
+    ]

@@ -57,6 +57,8 @@ class MemberResult(Model):
     message: str = ""
     rollout: int | None = None
     """The member's own."""
+    warnings: list[str] | None = None
+    """What it took away or brought back, as `promote` warns of it."""
 
 
 class ProductRollout(Mutable):
@@ -159,6 +161,8 @@ class Membership(Model):
     has_turn: bool = False
     rollout: int | None = None
     """The app's own."""
+    warnings: list[str] | None = None
+    """Those of its `promote`."""
     result: MemberResult | None = None
     overtaken: str = ""
     """What else has changed the app there since it joined."""

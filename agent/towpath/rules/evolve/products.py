@@ -92,8 +92,13 @@ def _advance(
     _step(rollout, at)
     rollout.phase, rollout.started = "running", rollout.started or at
     rollout.turns |= fact.turns
-    if rollout.kind == "release":
-        earlier = there.way_back.members if there.way_back and not there.way_back.is_complete else {}
+    if rollout.kind != "release":
+        return
+    if (way := there.way_back) and way.is_complete and way.version == rollout.version:
+        # Promoted again, it still leads back to the release before it.
+        way.members = fact.turns | way.members
+    else:
+        earlier = way.members if way and not way.is_complete else {}
         there.way_back = WayBack(version=rollout.version, to=there.current, members=fact.turns | earlier)
 
 
@@ -103,9 +108,14 @@ def _end(
     _wait(rollout, [], at)
     rollout.phase, rollout.ended, rollout.called = fact.outcome, at, None
     rollout.message, rollout.notes = fact.message, [*rollout.notes, *fact.notes]
+    way, version = there.way_back, rollout.version
+    if (rollout.kind, fact.outcome) == ("rollback", "failed") and rollout.started:
+        # As with an app, what it missed catches up. The way back stays for another try.
+        if there.current != rollout.to:
+            there.current, there.since = rollout.to, at if rollout.to else None
+        there.way_back = way if way and way.to == rollout.to else None
     if fact.outcome != "succeeded":
         return
-    way, version = there.way_back, rollout.version
     if rollout.kind == "release":
         there.current, there.since = version, at
         there.history = [*(one for one in there.history if one != version), version][-REMEMBERED_HISTORY:]
@@ -145,7 +155,9 @@ def _changes(
     if isinstance(fact, facts.RolloutStarted) or membership.result:
         return {}
     if fact.outcome == "succeeded":
-        return {"result": MemberResult(outcome="succeeded", rollout=fact.rollout)}
+        return {
+            "result": MemberResult(outcome="succeeded", rollout=fact.rollout, warnings=membership.warnings)
+        }
     what = fact.version if fact.kind == "release" else f"the rollback to {fact.version}"
     verb = "failed" if fact.outcome == "failed" else f"was {fact.outcome}"
     joint = " " if fact.message.startswith(("on ", "by ")) else ": "

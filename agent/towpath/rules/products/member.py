@@ -22,6 +22,7 @@ from towpath.model.state.app import AppState
 from towpath.model.state.product import MemberResult, Membership, ProductRollout
 from towpath.model.state.release import crossed
 from towpath.model.state.rollout import Attribution
+from towpath.model.text.wording import MOST_LINES
 from towpath.rules.auth.access import Refusal, administrator
 from towpath.rules.gates.suspension import suspended
 from towpath.rules.gates.window import rests_at_window
@@ -130,7 +131,12 @@ def _promote(state: AppState, membership: Membership, rollout: ProductRollout, w
         else one
         for one in facts
     ]
-    return [*facts, MembershipChanged.to(membership, rollout=answer.rollout, request=asked.number)]
+    warnings = [one.removeprefix("warning: ") for one in answer.details if one.startswith("warning: ")]
+    joined = {"rollout": answer.rollout, "request": asked.number}
+    return [
+        *facts,
+        MembershipChanged.to(membership, **joined, warnings=warnings[:MOST_LINES] or membership.warnings),
+    ]
 
 
 def _take_approvals(

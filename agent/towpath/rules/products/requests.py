@@ -281,8 +281,8 @@ def _rollback(context: RequestContext, product: ProductState, request: requests.
         if new := [app for app in way.members if app not in members]:
             notes.append(f"not rolled back, since nothing had succeeded there before: {listing(new)}")
     else:
-        earlier = there.history[: there.history.index(there.current)] if there.current else []
-        further = [f"next: towpath rollback {request.app} --env {name} --to {one}" for one in earlier[-1:]]
+        before = _before_current(product, name)
+        further = [f"next: towpath rollback {request.app} --env {name} --to {before}"] if before else []
         raise Refusal(f"{request.app} has no change in {name} that is still to be undone", further)
     if not members:
         raise Refusal(f"no member of {request.app} had a release in {name} before")
@@ -305,6 +305,22 @@ def _rollback(context: RequestContext, product: ProductState, request: requests.
     message = f"{request.app} is being rolled back {f'to {to} ' if to else ''}in {name}"
     details = [*(f"{app} {version}" for app, version in members.items()), *notes]
     return accept([*ended, opening], message, details=details, rollout=opening.rollout)
+
+
+def _before_current(product: ProductState, name: str) -> str | None:
+    """Without those that a rollback has undone or gone past."""
+    there = product.environment(name)
+    earlier = there.history[: there.history.index(there.current)] if there.current else []
+    while earlier:
+        version = earlier.pop()
+        undoing = [
+            one for one in product.rollouts_of(version, name) if one.kind == "rollback" and one.started
+        ]
+        if not undoing:
+            return version
+        if (to := undoing[-1].to) and to in earlier:
+            del earlier[earlier.index(to) + 1 :]
+    return None
 
 
 def situation(product: ProductState, environment: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from towpath.model.base import Model
-from towpath.model.events.facts import RecallIssued, RolloutEnded
+from towpath.model.events.facts import EnvironmentBarred, RecallIssued, RolloutEnded
 from towpath.model.state.app import AppState, TargetState
 from towpath.model.state.recall import Recall
 from towpath.model.text.wording import PARTIAL_NOTE, listing
@@ -75,7 +75,7 @@ def view_recalls(states: Mapping[str, AppState], world: World) -> Recalls:
 
 def preview_recall(recall: Recall, states: Mapping[str, AppState], world: World) -> RecallView:
     """Runs the coordinator's own rule, on copies."""
-    issued, stops = RecallIssued(recall=recall), []
+    issued, stops, notes = RecallIssued(recall=recall), [], list[str]()
     touched = [one.model_copy(deep=True) for one in states.values() if _may_concern(recall, one)]
     if recall.digest:
         world = replace(world, configuration=world.configuration.after(issued, world.now))
@@ -88,8 +88,23 @@ def preview_recall(recall: Recall, states: Mapping[str, AppState], world: World)
                     stops.append(
                         StoppedRollout(app=state.app, environment=fact.environment, version=fact.version)
                     )
+                if isinstance(fact, EnvironmentBarred):
+                    notes += _held_by_going_back(state, fact.environment)
                 evolve(state, fact, world.now)
-    return _view(recall, touched, world).model_copy(update={"stops": stops})
+    view = _view(recall, touched, world)
+    return view.model_copy(update={"stops": stops, "notes": [*view.notes, *dict.fromkeys(notes)]})
+
+
+def _held_by_going_back(state: AppState, environment: str) -> Iterator[str]:
+    """A rollback keeps out what was accepted before it, and that may be the fix."""
+    memberships = [one for one in state.open_memberships(environment) if one.kind == "release"]
+    for membership in memberships:
+        yield f"{membership.title} will end in {environment}, because {state.app} goes back there"
+    for one in state.open_rollouts(environment):
+        is_waiting = (one.kind, one.phase) == ("release", "preparing")
+        if is_waiting and all(one.id != each.rollout for each in memberships):
+            promote = f"towpath promote {state.app} {one.version} --env {environment}"
+            yield f"{state.app} {one.version} is waiting in {environment}, and will then need: {promote}"
 
 
 def _releases(recall: Recall, state: AppState) -> list[str]:

@@ -219,6 +219,16 @@ class ProductViewer:
         return f"no approval is needed, because {waived}" if waived else ""
 
     def finding(self, rollout: ProductRollout) -> Finding:
+        warned = {app: one.warnings for app, one in rollout.results.items()}
+        for app in rollout.members:
+            for one in self.state(app).open_memberships(rollout.environment):
+                if (one.product, one.product_rollout) == (self.name, rollout.id):
+                    warned[app] = one.warnings
+        finding = self._progress(rollout)
+        warnings = [f"warning: {app}: {one}" for app, some in warned.items() for one in some or ()]
+        return finding.model_copy(update={"details": [*finding.details, *warnings]})
+
+    def _progress(self, rollout: ProductRollout) -> Finding:
         subject, name = product_subject(rollout.kind, self.name, rollout.version), rollout.environment
         named = f"{self.name} {rollout.version} --env {name}"
         if not rollout.is_open:
