@@ -143,18 +143,16 @@ def _summary(candidate: Candidate, rollout: Rollout) -> PlanSummary:
         runs=effects["run"],
         kinds=sorted(kinds),
         changes_images=changes_images,
-        irreversible=any(_has_no_way_back(candidate, targets.get(name)) for name in rollout.legs),
+        irreversible=any(_crosses_irreversible(candidate, targets.get(name)) for name in rollout.legs),
         warnings=len(warnings),
     )
 
 
-def _has_no_way_back(candidate: Candidate, there: TargetState | None) -> bool:
-    """Also if the release only follows an irreversible one, which this target has yet to have."""
+def _crosses_irreversible(candidate: Candidate, there: TargetState | None) -> bool:
+    """In either direction, and also if the release only follows one that this target has yet to have."""
     held = candidate.state.releases.get(there.holds.version) if there and there.holds else None
-    return (
-        crossed(candidate.release.release.irreversible, held.release.irreversible if held else None)
-        is not None
-    )
+    coming, had = candidate.release.release.irreversible, held.release.irreversible if held else None
+    return bool(crossed(coming, had) or crossed(had, coming))
 
 
 def _changes_images(planned: Preparation, there: TargetState | None) -> bool:
