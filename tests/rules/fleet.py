@@ -49,7 +49,7 @@ class _Engine(Engine):
     """An app of which the rules are known to have nothing more to say."""
 
     def advance(self, app, world):
-        if app != self.at_rest:
+        if app != self.at_rest or world.unarchived:
             super().advance(app, world)
 
 

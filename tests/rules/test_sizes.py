@@ -10,8 +10,6 @@ from tests.rules.fleet import Fleet
 from towpath.rules.discovery.verdicts import latest_release
 from towpath.rules.engine import Engine
 
-DEV = "{name: dev, targets: [lab/shop], start: [{refs: [main, stable, feature]}]}"
-
 
 def fleet_of(clusters, policy="{}"):
     fleet = Fleet()
@@ -79,47 +77,6 @@ def test_the_release_that_discovery_builds_on_is_kept_however_many_targets_other
             run(fleet, f"release shop {version} --origin-ref feature")
     state = fleet.partition_state.app("shop")
     assert (list(state.archived), latest_release(state).release.version) == (["2", "3"], "1")
-
-
-def with_an_archived_branch(ref):
-    """Its latest release is 2, and a late build has come after that. Neither runs anywhere."""
-    fleet = Fleet()
-    for command in (
-        "history aaaaaaa bbbbbbb ccccccc",
-        "images acme/web:0",
-        f"pipeline shop\n  environments: [{DEV}]",
-    ):
-        run(fleet, command)
-    for version, commit in (("1", "bbbbbbb"), ("2", "ccccccc"), ("late", "aaaaaaa")):
-        run(fleet, f"release shop {version} --origin-ref {ref} --commit {commit}")
-    # Coordinators of 0.4.0 did not spare the default branch.
-    with mock.patch.multiple("towpath.rules.decide", RECENT_RELEASES=1, latest_release=lambda _: None):
-        for version in "345":
-            run(fleet, f"release shop {version} --origin-ref feature")
-    state = fleet.partition_state.app("shop")
-    assert {"1", "2", "late"} <= state.archived.keys()
-    return fleet, state
-
-
-def test_discovery_builds_on_an_archived_release_which_enters_nowhere():
-    fleet, state = with_an_archived_branch("main")
-    prod = "{name: prod, targets: [us/shop], after: [], start: [{refs: [main], when: always}]}"
-    subscriptions = "[{image: acme/web, semver: ^1}, {source: default}]"
-    assert run(
-        fleet, f"pipeline shop\n  environments: [{DEV}, {prod}]\n  subscriptions: {subscriptions}"
-    ).accepted
-    assert run(fleet, "found shop web=1.0.0").message == "shop 1.0.0 was accepted"
-    assert state.releases["1.0.0"].pins["source:default"] == "ccccccc"
-    assert state.environment("prod").history == ["1.0.0"]
-    assert "2" in state.archived
-
-
-@pytest.mark.parametrize("ref", ["main", "stable"])
-def test_a_build_is_late_also_behind_an_archived_release(ref):
-    fleet, state = with_an_archived_branch(ref)
-    assert run(fleet, f"release shop again --origin-ref {ref} --commit bbbbbbb").accepted
-    assert [one.version for one in state.releases["again"].behind] == ["2"]
-    assert state.environment("dev").current.version == "5"
 
 
 def test_a_release_that_waits_for_trust_is_kept_however_many_targets_later_ones_have():

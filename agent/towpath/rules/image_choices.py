@@ -4,7 +4,7 @@ Agents report the tags that each choice replaces. Where one differs from what th
 for the releases that the choice came through, the choice is dropped there, and in the environments after it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from towpath.model.events.facts import ImageChoiceDropped
@@ -83,16 +83,16 @@ def known_change(entry: Candidate, choice: ImageChoice, known: ChoiceState) -> s
     return next((changes[one] for one in followed if one in changes), None)
 
 
-def newer_build(state: AppState, choice: ImageChoice) -> str | None:
+def newer_build(
+    choice: ImageChoice, chooser: ReleaseState | None, release_of: Callable[[str], ReleaseState | None]
+) -> str | None:
     """The release whose choice this one replaced only by arriving late, unless someone has put it to use."""
-    chooser = state.releases.get(choice.chosen_in)
-    if chooser is None or not chooser.behind or any(map(chooser.passed, chooser.visits)):
+    if not (chooser and chooser.is_held_as_late):
         return None
-    newer = (state.releases[one.version].release for one in chooser.behind if one.version in state.releases)
-    rivals = (one for release in newer for one in release.images if one.chosen_in == release.version)
-    return next(
-        (one.chosen_in for one in rivals if replaces(choice, one) and one.reference != choice.reference), None
-    )
+    newer = [one.version for one in chooser.behind]
+    images = (one for known in filter(None, map(release_of, newer)) for one in known.release.images)
+    rivals = (one for one in images if one.chosen_in in newer and replaces(choice, one))
+    return next((one.chosen_in for one in rivals if one.reference != choice.reference), None)
 
 
 def awaited_choice(entry: Candidate, rollout: Rollout) -> Wait | None:

@@ -118,6 +118,11 @@ class ReleaseState(Mutable):
         """It is newer than the releases whose numbers are below this."""
         return self.behind[0].number if self.behind else self.release.number
 
+    @property
+    def is_held_as_late(self) -> bool:
+        """It is a late build, and nobody has promoted it with success."""
+        return bool(self.behind) and not any(map(self.passed, self.visits))
+
     def as_ordered_in(self, environment: str) -> Release:
         """Without the image choices that gave way to Git there."""
         if not (dropped := {name for name, one in self.choices.items() if environment in one.dropped}):
@@ -313,6 +318,12 @@ class AppState(Mutable):
                 found.digests.setdefault(environment, set()).update(use.digest for use in made.images)
                 found.preparations[name, made.render] = made
         return found
+
+    def summary_of(self, version: str) -> Archived | None:
+        """What is known of a release whether or not it is archived."""
+        if one := self.releases.get(version):
+            return Archived(number=one.release.number, request=one.request, line=one.line, near=0)
+        return self.archived.get(version)
 
     def vouchers(self, commit: str) -> list[Actor]:
         people = self.trusting_people.get(commit, [])

@@ -74,7 +74,10 @@ def with_inherited_visits(state: AppState, release: ReleaseState) -> ReleaseStat
             visit, own = release.visits.get(former), release.visits.get(name)
             # The former name may have been given to another environment since.
             is_later = own and own.passed and visit and visit.passed and own.passed.at >= visit.passed.at
-            if visit and visit.passed and visit.passed.at <= renamed and not is_later:
+            is_passed = visit and visit.passed and visit.passed.at <= renamed and not is_later
+            # What was rejected or has failed must not get another turn by itself.
+            is_spent = visit and not (visit.passed or own) and release.release.at <= renamed
+            if visit and (is_passed or is_spent):
                 _carry_over(visit, release.visits.setdefault(name, Visit()))
     return release
 

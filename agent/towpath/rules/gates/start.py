@@ -36,11 +36,17 @@ def start(candidate: Candidate) -> Wait | None:
 
 def _outdated_image(candidate: Candidate) -> str | None:
     """It was accepted before anyone knew that an image's build had come late, or would be rolled back."""
+    state = candidate.state
     for choice in candidate.release.as_ordered_in(candidate.environment.name).images:
-        if newer := newer_build(candidate.state, choice):
+        if (chooser := state.releases.get(choice.chosen_in)) and chooser.is_held_as_late:
             carried = f"it carries over {choice.as_flag} from {choice.chosen_in}"
-            return f"{carried}, and {newer} has a later build of it"
-        if (lost := candidate.state.unwanted(choice)) and lost.how == "rolled back":
+            if newer := newer_build(choice, chooser, state.releases.get):
+                return f"{carried}, and {newer} has a later build of it"
+            # Later releases were compared with the archive when they were accepted.
+            unread = [one.version for one in chooser.behind if one.version in state.archived]
+            if unread and candidate.release.carried_from == choice.chosen_in:
+                return f"{carried}, and the archived {unread[-1]} may have a later build of it"
+        if (lost := state.unwanted(choice)) and lost.how == "rolled back":
             return f"it has {choice.as_flag}, which was {lost.in_words}"
     return None
 

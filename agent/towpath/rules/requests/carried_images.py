@@ -64,6 +64,12 @@ def carried_over(context: RequestContext, base: ReleaseState, chosen: list[Image
     return [one for one in _choices_of(context, base) if not any(replaces(new, one.choice) for new in chosen)]
 
 
+def choosers_replaced(context: RequestContext, base: ReleaseState, chosen: list[ImageChoice]) -> set[str]:
+    """The releases whose images give way to these."""
+    had = (one.choice for one in _choices_of(context, base))
+    return {one.chosen_in for one in had if any(replaces(new, one) for new in chosen)}
+
+
 def change_everywhere(context: RequestContext, base: ReleaseState, carried: Carried) -> str | None:
     """What the choice has given way to, once no environment would use it."""
     changes = [
@@ -104,8 +110,10 @@ def _choices_of(context: RequestContext, base: ReleaseState) -> list[Carried]:
     """A choice gives way to the one it replaced if it never existed, or is an older build that came late."""
     carried = []
     for choice in base.release.images:
-        witnesses = [one for one in (base, context.state.releases.get(choice.chosen_in)) if one]
-        if not (_never_existed(context, choice, witnesses) or newer_build(context.state, choice)):
+        chooser = context.state.releases.get(choice.chosen_in)
+        witnesses = [one for one in (base, chooser) if one]
+        chooser = base if base.release.version == choice.chosen_in else chooser
+        if not (_never_existed(context, choice, witnesses) or newer_build(choice, chooser, context.release)):
             entries = (one.lock.get(pin_of(choice)) for one in witnesses)
             carried.append(Carried(choice, next(filter(None, entries), None), _handed_on(base, choice)))
         elif (before := context.release(choice.chosen_in).carried_from) is not None:

@@ -1,5 +1,7 @@
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from towpath.model.documents.kinds import Pipeline
@@ -72,8 +74,13 @@ class RequestContext:
 
     @classmethod
     def of_admin(cls, state: AppState, attribution: Attribution, world: World) -> "RequestContext":
-        """For what the rules ask of themselves, where no role stands in the way."""
-        return cls(state, administrator(attribution.by), attribution, world.now, world)
+        """For what the rules ask of themselves, where no role stands in the way.
+
+        It has no archived release, not even one that a request has fetched: nobody would record the revival.
+        """
+        return cls(
+            state, administrator(attribution.by), attribution, world.now, replace(world, unarchived={})
+        )
 
     @property
     def pipeline(self) -> Pipeline:
@@ -103,24 +110,22 @@ class RequestContext:
             self.revived[version] = self.release(version)
         return self.release(version)
 
-    def with_latest_of(self, line: str) -> "RequestContext":
-        """Its state has the line's latest release that is no late build, also if that was archived.
-
-        It is there to be compared with and built on. Unlike one that is revived, it enters nowhere.
-        """
+    def with_archived(self, versions: Iterable[str]) -> "RequestContext":
+        """Its state has these too, to compare with and build on. Unlike revived ones, they enter nowhere."""
         state = self.state
-        own = (one for one in state.releases.values() if one.line == line and not one.behind)
-        since = max((one.release.number for one in own), default=0)
-        later = {
-            one.number: name
-            for name, one in state.archived.items()
-            if one.line == line and one.number > since
-        }
-        for number in sorted(later, reverse=True):
-            if not (found := self.release(later[number])).behind:
-                releases = {later[number]: found, **state.releases}
-                return replace(self, state=state.model_copy(update={"releases": releases}))
-        return self
+        if not (found := {one: self.release(one) for one in versions if one in state.archived}):
+            return self
+        return replace(self, state=state.model_copy(update={"releases": found | state.releases}))
+
+    def with_latest_of(self, line: str) -> "RequestContext":
+        """With the line's latest release that is no late build, if that may be an archived one."""
+        own = (one for one in self.state.releases.values() if one.line == line and not one.behind)
+        # One that has passed nowhere may yet turn out to be late.
+        since = max((one.release.number for one in own if any(map(one.passed, one.visits))), default=0)
+        archived = self.state.archived.items()
+        later = {one.number: version for version, one in archived if one.line == line and one.number > since}
+        latest_first = (later[number] for number in sorted(later, reverse=True))
+        return self.with_archived(islice((one for one in latest_first if not self.release(one).behind), 1))
 
     def require_environment(self, name: str) -> None:
         environments = self.world.configuration.environments(self.pipeline.name)

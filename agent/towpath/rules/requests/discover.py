@@ -48,7 +48,7 @@ def discover(context: RequestContext, request: DiscoveryRequest) -> Decision:
         if not is_settled(state, watch, given[key].value)
     ]
     # Only now: discovery itself knows of no archived release.
-    context = context.with_latest_of(DEFAULT_LINE)
+    context = context.with_latest_of(DEFAULT_LINE).with_archived(one.finding.version for one in found)
     state = context.state
     if any(is_premature(state, one.watch, context.world.now) for one in found):
         return accept([], "the latest release is still being locked")
@@ -125,7 +125,7 @@ def _release(
                 revisions |= dict.fromkeys(names, finding.digests[0] if finding.digests else finding.value)
             elif not _is_rewritten(state, watch, seen.get(watch.key)):
                 kept_commits = _kept_revisions(context, names)
-                _refuse_recalled(state, kept_commits)
+                _refuse_recalled(context, kept_commits)
                 revisions = kept_commits | revisions
                 is_kept = DEFAULT_SOURCE in kept_commits
                 if latest and is_kept and not _is_of_branch(state, watch, seen.get(watch.key)):
@@ -168,9 +168,11 @@ def _kept_revisions(context: RequestContext, names: list[str]) -> dict[str, str]
     }
 
 
-def _refuse_recalled(state: AppState, commits: dict[str, str]) -> None:
+def _refuse_recalled(context: RequestContext, commits: dict[str, str]) -> None:
     """A commit that only recalled releases have may be their fault, so no new image may bring it back."""
-    recalls = {one.version: one for one in state.recalls}
+    recalls = {one.version: one for one in context.state.recalls}
+    bases = (one.carried_from for version, one in context.state.releases.items() if version in recalls)
+    state = context.with_archived(filter(None, bases)).state
     for name, commit in commits.items() if recalls else ():
         having = [
             version for version, one in state.releases.items() if one.pins.get(source_pin(name)) == commit

@@ -33,6 +33,7 @@ from towpath.rules.requests.carried_images import (
     base_of,
     carried_over,
     change_everywhere,
+    choosers_replaced,
     line_of,
     predecessor,
     remark_on,
@@ -67,6 +68,7 @@ def release(context: RequestContext, request: ReleaseRequest, charts: Lock | Non
     base = base_of(context, request.based_on, line)
     based_on = base.version if base and base.is_named else None
     offered = carried_over(context, base.state, chosen) if base else []
+    choosers = choosers_replaced(context, base.state, chosen) if base else set()
     ended = {
         one.choice: change
         for one in offered
@@ -96,7 +98,7 @@ def release(context: RequestContext, request: ReleaseRequest, charts: Lock | Non
             origin=origin,
             annotations=request.annotations,
             based_on=based_on,
-            earlier=_earlier(context, own_line, origin, revisions),
+            earlier=_earlier(context, own_line, origin, revisions, choosers),
             irreversible=Irreversible(version=request.version, number=number)
             if request.irreversible
             else irreversible,
@@ -179,13 +181,18 @@ def _chosen_anew(carried: Carried, version: str) -> Carried:
 
 
 def _earlier(
-    context: RequestContext, line: str | None, origin: Origin, revisions: dict[str, str]
+    context: RequestContext, line: str | None, origin: Origin, revisions: dict[str, str], choosers: set[str]
 ) -> list[EarlierRelease]:
-    """Only a commit that the request names can be an older one. A branch's tip never is."""
+    """Only a commit that the request names can be an older one. A branch's tip never is.
+
+    However old `choosers` are, a late build must not replace their images.
+    """
     sources = context.pipeline.spec.all_sources
     named = {name: one.lower() for name, one in revisions.items() if _COMMIT.fullmatch(one)}
-    earlier = []
-    for other in sorted(context.state.releases.values(), key=lambda one: one.release.number):
+    if not (named or origin.commit):
+        return []
+    earlier, known = [], context.with_archived(sorted(choosers)).state.releases
+    for other in sorted(known.values(), key=lambda one: one.release.number):
         if line is None or other.line != line:
             continue
         made, commits = other.release, {}
@@ -202,7 +209,7 @@ def _earlier(
             earlier.append(
                 EarlierRelease(version=made.version, number=made.number, origin=built, commits=commits)
             )
-    return earlier[-_MOST_COMPARED:]
+    return [one for one in earlier if one.version in choosers or one in earlier[-_MOST_COMPARED:]]
 
 
 def _inherit(

@@ -73,7 +73,24 @@ def _skipped(candidate: Candidate) -> ReleaseSkipped | None:
         has_entered = name in newer.visits and not newer.rolled_back_in and not shut(BEFORE_PROMOTE, rival)
         if has_entered or _may_enter(rival):
             return ReleaseSkipped(environment=name, version=candidate.version, newest=rival.version)
+    if archived := _archived_rival(candidate):
+        return ReleaseSkipped(environment=name, version=candidate.version, newest=archived)
     return None
+
+
+def _archived_rival(candidate: Candidate) -> str | None:
+    """The newest of its line that has come as far. That one enters nowhere by itself, so neither does."""
+    state, own, after = candidate.state, candidate.release, candidate.after
+    binding = [name for name in after.all if not candidate.environments[name].advisory]
+    each = [set(state.environment(name).history) for name in binding]
+    each += [{one for name in after.any for one in state.environment(name).history}] if after.any else []
+    newer = {
+        one.number: version
+        for version, one in state.archived.items()
+        if one.line == own.line and one.number > own.release.number
+        if all(version in passed for passed in each)
+    }
+    return newer[max(newer)] if newer else None
 
 
 def opened(

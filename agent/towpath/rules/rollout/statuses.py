@@ -15,6 +15,7 @@ from towpath.model.events.facts import (
 from towpath.model.events.promotion import promotion_id
 from towpath.model.events.status import Change, Report, Status
 from towpath.model.state.app import AppState
+from towpath.model.state.release_inputs import ImageChoice
 from towpath.model.state.rollout import Attribution, Changes, Order, RolledBack
 from towpath.rules.evolve.targets import order_given
 from towpath.rules.image_choices import images_lost
@@ -104,15 +105,22 @@ def _make_local_rollbacks_stick(state: AppState, status: Status, target: str) ->
         for version in left & state.releases.keys()
         if status.environment in state.releases[version].visits
     )
+    lost = images_lost(state, undone, state.releases.get(last.to), status.environment, "rolled back")
     attribution = Attribution(by=last.by, at=last.at, reason=last.reason)
     return [
         EnvironmentBarred(
             environment=status.environment,
             rolled_back=undone,
             rollback=RolledBack(to=last.to, left=undone, clusters=[status.cluster], attribution=attribution),
-            images=images_lost(state, undone, state.releases.get(last.to), status.environment, "rolled back"),
+            images=[one for one in lost if not _is_also_in(state, last.to, one.choice)],
         )
     ]
+
+
+def _is_also_in(state: AppState, version: str, choice: ImageChoice) -> bool:
+    """An archived release had each image that its line chose before it, and that still stands."""
+    archived, chooser = state.archived.get(version), state.summary_of(choice.chosen_in)
+    return bool(archived and chooser and chooser.line == archived.line and chooser.number <= archived.number)
 
 
 def _order_awaiting(

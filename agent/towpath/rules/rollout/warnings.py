@@ -57,7 +57,4 @@ def losses_against(candidate: Candidate, other: ReleaseState) -> Iterator[str]:
 
 
 def _number(candidate: Candidate, version: str) -> int:
-    state = candidate.state
-    if version in state.archived:
-        return state.archived[version].number
-    return state.releases[version].release.number if version in state.releases else 0
+    return known.number if (known := candidate.state.summary_of(version)) else 0
