@@ -99,9 +99,19 @@ def test_a_release_that_took_an_image_before_it_was_known_to_be_late_waits(shop)
     shop.outdate("new")
     shop.do("agent lab stops")
     shop.release("main", "old --commit aaaaaaa --image acme/web:1", "next --commit ccccccc")
+    shop.release("main", "last --commit ddddddd")
     shop.do("agent lab starts", "wait 2m")
-    [wait] = shop.state.rollout_of("next", "dev").waits
-    assert "new" in wait.cause and wait.cause.endswith("a later build of it")
+    for version in ("next", "last"):
+        [wait] = shop.state.rollout_of(version, "dev").waits
+        assert "new" in wait.cause and wait.cause.endswith("a later build of it")
+
+
+def test_a_late_builds_image_goes_on_if_no_newer_build_has_one(shop):
+    shop.configure(DEV)
+    shop.release("main", "new --commit bbbbbbb")
+    shop.outdate("new")
+    shop.release("main", "old --commit aaaaaaa --image acme/web:1", "next --commit ccccccc")
+    assert (shop.current("dev"), shop.images_in("dev")) == ("next", ["acme/web:1"])
 
 
 def test_discovery_builds_on_the_default_branchs_latest_commit(shop):
@@ -160,8 +170,20 @@ def test_a_rejected_release_stays_out_after_a_rename(shop):
     assert (shop.current("dev"), shop.current("live")) == ("2", "1")
 
 
+def test_a_new_environment_passes_over_a_late_build(shop):
+    stage = "{name: stage, targets: [lab/stage], start: [{refs: [main]}]}"
+    shop.configure(DEV, stage)
+    shop.release("main", "good --commit ccccccc", "late --commit aaaaaaa")
+    shop.outdate("late")
+    shop.configure(DEV, stage, "{name: qa, targets: [us/shop], start: [{refs: [main]}], after: []}")
+    assert shop.current("qa") == "good"
+
+
+@pytest.mark.parametrize("history", [3, 100])
 @pytest.mark.parametrize("after", ["dev", "stage"])
-def test_a_new_environment_gets_no_release_but_the_newest_that_has_come_as_far(shop, after):
+def test_a_new_environment_gets_only_the_newest_that_has_come_as_far(shop, after, history, monkeypatch):
+    for module in ("evolve.rollouts", "rollout.admission"):
+        monkeypatch.setattr(f"towpath.rules.{module}.REMEMBERED_HISTORY", history)
     stage = "{name: stage, targets: [lab/stage], start: [{refs: [stable], when: manual}]}"
     shop.configure(DEV, stage)
     shop.release("stable", "1")

@@ -100,6 +100,8 @@ class ReleaseState(Mutable):
     """By the name of the image choice."""
     behind: list[EarlierRelease] = Field(default_factory=list)
     """Those that are of later commits of its branch, first accepted first. It starts nowhere by itself."""
+    found_late_after: int | None = None
+    """The number of the last release that was accepted before this one was known to be late."""
     revision: int = 0
     """The configuration's, when it was accepted, was vouched for, or last passed an environment."""
     skipped: dict[str, str] = Field(default_factory=dict)

@@ -116,6 +116,8 @@ class ProductEnvironment(Mutable):
     history: list[str] = Field(default_factory=list)
     """The releases that have succeeded here, the latest last."""
     way_back: WayBack | None = None
+    first_way_back: WayBack | None = None
+    """That of the current release, while `way_back` is of an attempt to promote it again."""
 
 
 class ProductState(Mutable):

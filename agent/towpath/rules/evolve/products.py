@@ -92,12 +92,9 @@ def _advance(
     _step(rollout, at)
     rollout.phase, rollout.started = "running", rollout.started or at
     rollout.turns |= fact.turns
-    if rollout.kind != "release":
-        return
-    if (way := there.way_back) and way.is_complete and way.version == rollout.version:
-        # Promoted again, it still leads back to the release before it.
-        way.members = fact.turns | way.members
-    else:
+    if rollout.kind == "release":
+        if (way := there.way_back) and way.is_complete:
+            there.first_way_back = way if way.version == rollout.version else None
         earlier = way.members if way and not way.is_complete else {}
         there.way_back = WayBack(version=rollout.version, to=there.current, members=fact.turns | earlier)
 
@@ -117,6 +114,10 @@ def _end(
     if fact.outcome != "succeeded":
         return
     if rollout.kind == "release":
+        first, there.first_way_back = there.first_way_back, None
+        if first and first.version == version == there.current:
+            # Promoted again, it still leads back to the release before it.
+            way = first.model_copy(update={"members": (way.members if way else {}) | first.members})
         there.current, there.since = version, at
         there.history = [*(one for one in there.history if one != version), version][-REMEMBERED_HISTORY:]
         is_its_own = way and (not way.is_complete or way.version == version)

@@ -53,6 +53,8 @@ def take_git_findings(state: AppState, fact: facts.TargetReported) -> None:
         return
     newer = {*found.newer, *(one.version for one in release.behind)}
     release.behind = [one for one in release.release.earlier if one.version in newer]
+    if release.behind and release.found_late_after is None:
+        release.found_late_after = state.last_release
     # The tags of an older commit are no measure for later ones.
     for choice in () if release.behind else release.release.images:
         own = release.choices.setdefault(choice.name, ChoiceState())

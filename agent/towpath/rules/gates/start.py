@@ -44,7 +44,7 @@ def _outdated_image(candidate: Candidate) -> str | None:
                 return f"{carried}, and {newer} has a later build of it"
             # Later releases were compared with the archive when they were accepted.
             unread = [one.version for one in chooser.behind if one.version in state.archived]
-            if unread and candidate.release.carried_from == choice.chosen_in:
+            if unread and candidate.release.release.number <= (chooser.found_late_after or 0):
                 return f"{carried}, and the archived {unread[-1]} may have a later build of it"
         if (lost := state.unwanted(choice)) and lost.how == "rolled back":
             return f"it has {choice.as_flag}, which was {lost.in_words}"

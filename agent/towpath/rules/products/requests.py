@@ -311,14 +311,14 @@ def _before_current(product: ProductState, name: str) -> str | None:
     """Without those that a rollback has undone or gone past."""
     there = product.environment(name)
     earlier = there.history[: there.history.index(there.current)] if there.current else []
+    rollbacks = [one for one in product.rollouts.values() if one.kind == "rollback" and one.started]
     while earlier:
         version = earlier.pop()
-        undoing = [
-            one for one in product.rollouts_of(version, name) if one.kind == "rollback" and one.started
-        ]
-        if not undoing:
+        own = product.rollouts_of(version, name)
+        about_it = [one for one in rollbacks if one in own or (one.environment, one.to) == (name, version)]
+        if not about_it or (to := about_it[-1].to) == version:
             return version
-        if (to := undoing[-1].to) and to in earlier:
+        if to and to in earlier:
             del earlier[earlier.index(to) + 1 :]
     return None
 

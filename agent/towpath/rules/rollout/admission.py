@@ -1,5 +1,6 @@
 """When a release enters an environment by itself."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from towpath.model.events.facts import Fact, ReleaseSkipped, RolloutEnded, RolloutOpened, RolloutStarted
@@ -7,15 +8,18 @@ from towpath.model.state.app import AppState, ReleaseState
 from towpath.model.state.rollout import Definition, Kind, Rollout
 from towpath.rules.config.definition import define
 from towpath.rules.config.renames import pending_transfers
+from towpath.rules.evolve.rollouts import REMEMBERED_HISTORY
 from towpath.rules.gates import after, ref, start
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.table import BEFORE_PREPARE, BEFORE_PROMOTE, shut
+from towpath.rules.requests.context import unarchived
 from towpath.rules.world import World
 
 MOST_WAITING = 25
 
 
 def open_next(state: AppState, world: World) -> list[Fact]:
+    """May raise NeedsArchived."""
     # Until it has its targets and its history, every release would seem new to it.
     taking_over = {one.taker for one in pending_transfers(state, world.configuration)}
     for name, environment in world.configuration.environments(state.app).items():
@@ -66,31 +70,40 @@ def _skipped(candidate: Candidate) -> ReleaseSkipped | None:
     was_waiting = state.rollout_of(candidate.version, name) is not None
     if release.revision >= candidate.world.configuration.revision or was_waiting:
         return None
-    for newer in sorted(state.releases.values(), key=lambda one: -one.release.number):
-        if newer.precedence <= release.release.number:
+    for rival in _rivals(candidate):
+        if (newer := rival.release).precedence <= release.release.number:
             continue
-        rival = Candidate(state, newer, candidate.environment, candidate.world)
         has_entered = name in newer.visits and not newer.rolled_back_in and not shut(BEFORE_PROMOTE, rival)
         if has_entered or _may_enter(rival):
             return ReleaseSkipped(environment=name, version=candidate.version, newest=rival.version)
-    if archived := _archived_rival(candidate):
-        return ReleaseSkipped(environment=name, version=candidate.version, newest=archived)
     return None
 
 
-def _archived_rival(candidate: Candidate) -> str | None:
-    """The newest of its line that has come as far. That one enters nowhere by itself, so neither does."""
-    state, own, after = candidate.state, candidate.release, candidate.after
-    binding = [name for name in after.all if not candidate.environments[name].advisory]
-    each = [set(state.environment(name).history) for name in binding]
-    each += [{one for name in after.any for one in state.environment(name).history}] if after.any else []
-    newer = {
-        one.number: version
-        for version, one in state.archived.items()
-        if one.line == own.line and one.number > own.release.number
-        if all(version in passed for passed in each)
-    }
-    return newer[max(newer)] if newer else None
+def _rivals(candidate: Candidate) -> Iterator[Candidate]:
+    """Newest first, and then the archived ones of its line. May raise NeedsArchived."""
+    state, own, world = candidate.state, candidate.release, candidate.world
+    for other in sorted(state.releases.values(), key=lambda one: -one.release.number):
+        yield Candidate(state, other, candidate.environment, world)
+    archived = state.archived.items()
+    newer = ((one.number, version) for version, one in archived if one.line == own.line)
+    for number, version in sorted(newer, reverse=True):
+        if number > own.release.number and _may_have_come_as_far(candidate, version, number):
+            other = unarchived(state, version, world)
+            with_it = state.model_copy(update={"releases": {version: other, **state.releases}})
+            yield Candidate(with_it, other, candidate.environment, world)
+
+
+def _may_have_come_as_far(candidate: Candidate, version: str, number: int) -> bool:
+    """It only spares reading the archive."""
+
+    def may_have_passed(name: str) -> bool:
+        history = candidate.state.environment(name).history
+        oldest = candidate.state.summary_of(history[0]) if len(history) >= REMEMBERED_HISTORY else None
+        is_forgotten = oldest is not None and number < oldest.number
+        return version in history or is_forgotten or candidate.environments[name].advisory
+
+    after = candidate.after
+    return all(map(may_have_passed, after.all)) and (not after.any or any(map(may_have_passed, after.any)))
 
 
 def opened(
