@@ -124,7 +124,8 @@ def _in_use(state: AppState) -> set[str]:
     for environment in state.environments.values():
         versions.update(environment.history[-2:])
         targets = environment.targets.values()
-        versions |= {one.version for there in targets for one in (there, there.holds, there.good) if one}
+        known = (one for there in targets for one in (there, there.holds, there.good, there.left))
+        versions |= {one.version for one in known if one}
     return versions
 
 

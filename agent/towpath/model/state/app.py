@@ -167,6 +167,8 @@ class TargetState(CompactMutable):
     holds: Holding | None = None
     good: Return | None = None
     """What a restore returns to: the last thing that succeeded there, or that it was sent back to."""
+    left: Return | None = None
+    """What last succeeded there, once a rollback has replaced it in `good`. The next success clears it."""
     healthy_since: datetime | None = None
     healthy_since_there: datetime | None = None
     """The same moment by the agent's clock."""

@@ -49,6 +49,8 @@ def _record_at_target(environment: EnvironmentState, rollout: Rollout, leg: Leg,
     there.rollout, there.kind, current = rollout.id, rollout.kind, environment.current
     if rollout.kind in ("catch-up", "restore") and current and current.version == version:
         there.rollout = current.rollout
+    if rollout.kind == "rollback":
+        there.left = there.left or there.good
     if rollout.kind in ("rollback", "restore"):
         # Even if this order never arrives, no later restore may return to what it was meant to undo.
         there.going_back, there.good = True, leg.returns_to
@@ -154,10 +156,13 @@ def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime
         if report.phase == "succeeded":
             chosen = there.good.order if there.kind == "restore" and there.good else there.order.rank
             there.good = Return(version=holds.version, render=holds.render, order=chosen)
+        local = there.rolled_back_locally
+        if (local.outcome if local else report.phase) == "succeeded":
+            there.left = None
         has_moved = (holds.epoch, holds.sequence) == there.order.rank
         if has_moved or (there.good and there.good.version == holds.version):
             there.going_back = False
     elif there.order.has_ended:
         # Not before the end: an agent that cannot read its cluster yet says nothing of what is there.
         there.emptied = there.order.rank if there.is_removed else there.reached
-        there.holds, there.good, there.going_back = None, None, False
+        there.holds, there.good, there.left, there.going_back = None, None, None, False

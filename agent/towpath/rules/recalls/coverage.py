@@ -113,9 +113,9 @@ class Coverage:
         """What it holds, or else what succeeded there last: its pods run on until a successor is healthy."""
         before = there.good if there.kind in ("release", "catch-up") else None
         known: list[tuple[str, str | None]] = [
-            (one.version, one.render) for one in (there.holds, before) if one
+            (one.version, one.render) for one in (there.holds, before, there.left) if one
         ]
-        # A rollback makes its destination the good one at once, so only its mark tells what came before.
+        # A release that never succeeded there may have pods running too, until the rollback from it succeeds.
         mark = self._state.environment(self._environment).rollback
         if mark and mark.rollout == there.rollout and there.good and there.holds:
             known += [(version, None) for version in mark.left if there.order.phase != "succeeded"]
