@@ -148,3 +148,18 @@ def test_an_archived_release_that_comes_back_and_is_rolled_back_has_failed(scene
     assert (prod.changes, prod.failures) == (2, 1)
     # It was replaced long before, so no outage runs from its start.
     assert (prod.time_to_restore, prod.unrestored) == (None, 0)
+
+
+def test_a_wait_keeps_its_gate_across_a_rename(scene):
+    scene.pipeline("name: prod, targets: [us/shop], requireChecks: [e2e]")
+    scene.do("release shop 1", "check shop 1 e2e --env prod --pass", "release shop 2", "wait 2h")
+    scene.pipeline("name: live, targets: [us/shop], requireChecks: [e2e]")
+    scene.do("wait 1h", "check shop 2 e2e --env live --pass")
+    meter = DeliveryMeter()
+    for event in scene.events("shop"):
+        meter.take(event)
+
+    waits = meter.report("shop", MONDAY_NOON, MONDAY_NOON + timedelta(days=1)).longest_waits
+    assert [(one.environment, one.gate, one.waits.total_seconds / HOUR) for one in waits] == [
+        ("live", "checks", 3)
+    ]

@@ -115,7 +115,10 @@ class Deliveries(Mutable):
         time = event.time
         match fact := event.data:
             case facts.RolloutOpened(kind="release", partial=False):
-                self.clocks[fact.rollout] = Clock(time, _before_opening(state, fact, time))
+                former = state.rollout_of(fact.version, fact.environment)
+                clock = self.clocks.pop(former.id, None) if former else None
+                self.clocks[fact.rollout] = clock or Clock(time, _before_opening(state, fact, time))
+                self.clocks[fact.rollout].turn(time, ())
             case facts.RolloutWaited() if clock := self.clocks.get(fact.rollout):
                 clock.turn(time, {wait.gate for wait in fact.waits})
             case facts.RolloutStarted() if clock := self.clocks.get(fact.rollout):
@@ -185,6 +188,10 @@ class Deliveries(Mutable):
         place, rollout = self._place(fact.environment), state.rollouts[fact.rollout]
         if clock := self.clocks.pop(fact.rollout, None):
             clock.turn(time, ())
+            if fact.message == facts.ENVIRONMENT_HAS_LEFT and not rollout.started:
+                # If that was a rename, the release goes on waiting under the new name.
+                clock.turn(time, ["start"])
+                self.clocks[fact.rollout] = clock
         change = place.changes[-1] if place.changes and place.changes[-1].rollout == fact.rollout else None
         if change and fact.outcome == "failed":
             touched = [name for name, leg in rollout.legs.items() if was_touched(leg)]
