@@ -66,6 +66,8 @@ class ProductOpened(ProductRolloutFact):
     to: str | None = None
     request: ProductRequest
     notes: list[str] = Field(default_factory=list)
+    renames: dict[str, str] | None = None
+    """The new name of each environment that the members have renamed since the product's last rollout."""
 
 
 class ProductPromoted(ProductRolloutFact):

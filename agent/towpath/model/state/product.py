@@ -4,8 +4,9 @@ A product has a chain of its own, and its members may lie in other partitions. S
 other's state: each posts a bulletin, which `World` carries. docs/internals/products.md has the protocol.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -117,7 +118,9 @@ class ProductEnvironment(Mutable):
     """The releases that have succeeded here, the latest last."""
     way_back: WayBack | None = None
     first_way_back: WayBack | None = None
-    """That of the current release, while `way_back` is of an attempt to promote it again."""
+    """That of the current release, while `way_back` is of later attempts."""
+    former_names: dict[str, int] = Field(default_factory=dict)
+    """With each, the product's last rollout before it was given up."""
 
 
 class ProductState(Mutable):
@@ -136,11 +139,28 @@ class ProductState(Mutable):
     def open_in(self, environment: str) -> ProductRollout | None:
         return next((one for one in self.open_rollouts() if one.environment == environment), None)
 
+    def rollouts_in(self, environment: str) -> list[ProductRollout]:
+        """Also under the names that it had before."""
+        former = self.environment(environment).former_names
+        rollouts = self.rollouts.values()
+        return [
+            one
+            for one in rollouts
+            if one.environment == environment or one.id <= former.get(one.environment, 0)
+        ]
+
+    def with_renames(self, renames: Mapping[str, str]) -> Self:
+        """`renames` has the new name for each former one."""
+        environments = dict(self.environments)
+        for former, name in renames.items():
+            there = environments.pop(former)
+            names = there.former_names | {former: self.last_rollout}
+            environments[name] = there.model_copy(update={"former_names": names})
+        return self.model_copy(update={"environments": environments})
+
     def rollouts_of(self, version: str, environment: str) -> list[ProductRollout]:
         """The release's last rollout there, and then those that undid it."""
-        own = [
-            one for one in self.rollouts.values() if (one.version, one.environment) == (version, environment)
-        ]
+        own = [one for one in self.rollouts_in(environment) if one.version == version]
         first = next((one.id for one in own if one.kind == "release"), 0)
         return [one for one in own if one.id >= first]
 
@@ -220,6 +240,8 @@ class Bulletin(Payload):
     """Any up to this number that is not listed has ended."""
     current: dict[str, str] = Field(default_factory=dict)
     """A member's versions, by environment."""
+    former_names: dict[str, dict[str, datetime]] | None = None
+    """By environment, when it was renamed from each."""
     unsettled: dict[str, str] = Field(default_factory=dict)
     """By environment, why that version is not all that runs there, or must not run at all."""
     standings: list[Standing] = Field(default_factory=list)

@@ -47,14 +47,15 @@ def evolve_product(
             _step(rollout, at)
             rollout.called = at
         case products.ProductAdvanced():
-            _advance(product.environments[rollout.environment], rollout, fact, at)
+            _advance(product, rollout, fact, at)
         case products.MembersReported():
             rollout.results |= fact.results
         case products.ProductEnded():
-            _end(product.environments[rollout.environment], rollout, fact, at)
+            _end(product, rollout, fact, at)
 
 
 def _open(product: ProductState, fact: products.ProductOpened, at: datetime) -> None:
+    product.environments = product.with_renames(fact.renames or {}).environments
     same = (fact.kind, fact.version, fact.environment)
     product.rollouts = {
         number: one
@@ -87,24 +88,43 @@ def _wait(rollout: ProductRollout, waits: list[Wait], at: datetime) -> None:
 
 
 def _advance(
-    there: ProductEnvironment, rollout: ProductRollout, fact: products.ProductAdvanced, at: datetime
+    product: ProductState, rollout: ProductRollout, fact: products.ProductAdvanced, at: datetime
 ) -> None:
     _step(rollout, at)
     rollout.phase, rollout.started = "running", rollout.started or at
     rollout.turns |= fact.turns
     if rollout.kind == "release":
-        if (way := there.way_back) and way.is_complete:
-            there.first_way_back = way if way.version == rollout.version else None
-        earlier = way.members if way and not way.is_complete else {}
-        there.way_back = WayBack(version=rollout.version, to=there.current, members=fact.turns | earlier)
+        there, members = product.environments[rollout.environment], _still_to_undo(product, rollout)
+        if there.way_back and there.way_back.is_complete:
+            there.first_way_back = there.way_back
+        there.way_back = WayBack(version=rollout.version, to=there.current, members=members)
 
 
-def _end(
-    there: ProductEnvironment, rollout: ProductRollout, fact: products.ProductEnded, at: datetime
-) -> None:
+def _still_to_undo(product: ProductState, rollout: ProductRollout) -> dict[str, str | None]:
+    """With what earlier attempts have changed, unless the member has gone its own way since."""
+    way, members = product.environments[rollout.environment].way_back, dict(rollout.turns)
+    if way is None or way.is_complete:
+        return members
+    attempts = [
+        one
+        for one in product.rollouts_in(rollout.environment)
+        if one.kind == "release" and one.phase != "succeeded" and one.id != rollout.id
+    ]
+    for app in (one for one in way.members if one in rollout.members):
+        given = {one.members[app] for one in attempts if app in one.turns}
+        given |= {rollout.members[app]} if way.version == rollout.version else set()
+        is_unchanged = app in rollout.results and app not in rollout.turns
+        found = rollout.members[app] if is_unchanged else rollout.turns.get(app, way.members[app])
+        if found in (way.members[app], *given):
+            members[app] = way.members[app]
+    return members
+
+
+def _end(product: ProductState, rollout: ProductRollout, fact: products.ProductEnded, at: datetime) -> None:
     _wait(rollout, [], at)
     rollout.phase, rollout.ended, rollout.called = fact.outcome, at, None
     rollout.message, rollout.notes = fact.message, [*rollout.notes, *fact.notes]
+    there = product.environments[rollout.environment]
     way, version = there.way_back, rollout.version
     if (rollout.kind, fact.outcome) == ("rollback", "failed") and rollout.started:
         # As with an app, what it missed catches up. The way back stays for another try.
@@ -114,21 +134,28 @@ def _end(
     if fact.outcome != "succeeded":
         return
     if rollout.kind == "release":
-        first, there.first_way_back = there.first_way_back, None
-        if first and first.version == version == there.current:
-            # Promoted again, it still leads back to the release before it.
-            way = first.model_copy(update={"members": (way.members if way else {}) | first.members})
+        there.way_back, there.first_way_back = _way_back_from(product, rollout), None
         there.current, there.since = version, at
         there.history = [*(one for one in there.history if one != version), version][-REMEMBERED_HISTORY:]
-        is_its_own = way and (not way.is_complete or way.version == version)
-        there.way_back = (
-            way.model_copy(update={"version": version, "is_complete": True}) if way and is_its_own else None
-        )
     elif rollout.kind == "rollback":
         there.current, there.since, there.way_back = rollout.to, at if rollout.to else None, None
     elif way:
         way.members = {app: one for app, one in way.members.items() if one != rollout.members.get(app)}
         there.way_back = way if way.members else None
+
+
+def _way_back_from(product: ProductState, succeeded: ProductRollout) -> WayBack | None:
+    there, version = product.environments[succeeded.environment], succeeded.version
+    members, way = _still_to_undo(product, succeeded), there.way_back
+    if version != there.current:
+        return (
+            WayBack(version=version, to=there.current, members=members, is_complete=True) if members else None
+        )
+    # Promoted again, it still leads back to the release before it.
+    first = way if way and way.is_complete else there.first_way_back
+    if first and first.version == version:
+        return first.model_copy(update={"members": members | first.members})
+    return None
 
 
 def note_for_memberships(state: AppState, fact: facts.Fact) -> None:

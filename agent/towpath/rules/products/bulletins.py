@@ -13,6 +13,7 @@ from towpath.rules.gates import product, recall
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.gates.window import rests_at_window, windows_at_start
 from towpath.rules.products.order import install_order
+from towpath.rules.products.renames import former_names
 from towpath.rules.recalls.coverage import Coverage
 from towpath.rules.rollout.preflight import plan_digest
 from towpath.rules.rollout.start import Contender, contenders, turn
@@ -38,6 +39,7 @@ def bulletin_of(state: AppState, world: World) -> Bulletin:
         ],
         last_rollout=state.product.last_rollout if state.product else 0,
         current={name: one.current.version for name, one in state.environments.items() if one.current},
+        former_names=former_names(state, world.configuration) or None,
         unsettled={name: cause for name in state.environments if (cause := _unfit(state, name, world))},
         standings=standings,
         revision=world.configuration.revision if standings else 0,

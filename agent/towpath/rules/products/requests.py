@@ -28,7 +28,8 @@ from towpath.rules.auth.access import Principal, Refusal
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.gates.depends_on import satisfies
 from towpath.rules.products.bulletins import plans_in, product_plan, standings_in, waits_for_window
-from towpath.rules.products.order import dependencies
+from towpath.rules.products.order import apps_of, dependencies
+from towpath.rules.products.renames import pending_renames
 from towpath.rules.products.rollout import given_way
 from towpath.rules.requests.context import Decision, RequestContext, accept
 
@@ -36,7 +37,15 @@ MOST_MEMBERS = 100
 
 
 def decide_for_product(context: RequestContext, request: requests.Request) -> Decision:
-    product = context.state.product or ProductState()
+    product, world = context.state.product or ProductState(), context.world
+    told = (world.members.get(app) for app in apps_of(context.state, world.configuration))
+    renames = pending_renames(product, (one.former_names or {} for one in told if one))
+    facts, answer = _decide(context, product.with_renames(renames), request)
+    noted = {"renames": renames or None}
+    return [one.model_copy(update=noted) if isinstance(one, ProductOpened) else one for one in facts], answer
+
+
+def _decide(context: RequestContext, product: ProductState, request: requests.Request) -> Decision:
     match request:
         case requests.ReleaseRequest():
             return _release(context, product, request)
@@ -280,6 +289,9 @@ def _rollback(context: RequestContext, product: ProductState, request: requests.
         to, members = way.to, {app: version for app, version in way.members.items() if version}
         if new := [app for app in way.members if app not in members]:
             notes.append(f"not rolled back, since nothing had succeeded there before: {listing(new)}")
+        fixed = product.releases[to].members if to else {}
+        if others := [f"{app} {one}" for app, one in members.items() if fixed.get(app, one) != one]:
+            notes.append(f"it will be mixed, since this ran before and is not of {to}: {listing(others)}")
     else:
         before = _before_current(product, name)
         further = [f"next: towpath rollback {request.app} --env {name} --to {before}"] if before else []
@@ -311,11 +323,11 @@ def _before_current(product: ProductState, name: str) -> str | None:
     """Without those that a rollback has undone or gone past."""
     there = product.environment(name)
     earlier = there.history[: there.history.index(there.current)] if there.current else []
-    rollbacks = [one for one in product.rollouts.values() if one.kind == "rollback" and one.started]
+    rollbacks = [one for one in product.rollouts_in(name) if one.kind == "rollback" and one.started]
     while earlier:
         version = earlier.pop()
         own = product.rollouts_of(version, name)
-        about_it = [one for one in rollbacks if one in own or (one.environment, one.to) == (name, version)]
+        about_it = [one for one in rollbacks if one in own or one.to == version]
         if not about_it or (to := about_it[-1].to) == version:
             return version
         if to and to in earlier:

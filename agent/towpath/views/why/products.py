@@ -21,7 +21,8 @@ from towpath.model.state.rollout import Wait
 from towpath.rules.gates.approval import waiver
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.products.bulletins import is_settled_on, standing_of
-from towpath.rules.products.order import install_order
+from towpath.rules.products.order import apps_of, install_order
+from towpath.rules.products.renames import former_names, pending_renames
 from towpath.rules.world import World
 from towpath.views.why.findings import Finding, cause_of, ending, evidence
 
@@ -74,7 +75,12 @@ class ProductViewer:
 
     def __init__(self, name: str, states: Mapping[str, AppState], world: World) -> None:
         self.name, self._states, self.world = name, states, world
-        self.product = self.state(name).product or ProductState()
+        product, apps = (
+            self.state(name).product or ProductState(),
+            apps_of(self.state(name), world.configuration),
+        )
+        told = (former_names(self.state(app), world.configuration) for app in apps)
+        self.product = product.with_renames(pending_renames(product, told))
 
     def state(self, app: str) -> AppState:
         return self._states.get(app) or AppState(app=app)
