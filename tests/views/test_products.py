@@ -300,3 +300,21 @@ def test_a_recalls_preview_names_what_going_back_would_hold_up(store):
         ends.format("shop"),
         "shop s3 is waiting in prod, and will then need: towpath promote shop s3 --env prod",
     ]
+
+
+def test_a_failed_attempt_is_told_under_the_environments_new_name(scene):
+    def configure(name):
+        for app in ("api", "shop"):
+            prod = f"name: {name}, targets: [us/{app}], start: manual"
+            scene.pipeline(f"name: qa, targets: [lab/{app}]", prod, app=app)
+
+    configure("prod")
+    scene.do("product store\n  apps: [api, shop]", "fault s2 crashes us")
+    for number in "12":
+        scene.do(f"release api a{number}", f"release shop s{number}", f"release store {number} --from qa")
+        scene.do(f"promote store {number} --env prod", "wait 1m")
+    configure("live")
+
+    [stop] = viewer(scene).why("2", ["live"]).environments
+    assert (stop.state, [one.current for one in stop.members]) == ("failed", ["a2", "s1"])
+    assert stop.findings[0].next == ["towpath why shop s2 --env live", "towpath rollback store --env live"]

@@ -206,6 +206,12 @@ class TargetState(CompactMutable):
         return rollback_behind(self.holds, self.local_rollbacks)
 
     @property
+    def has_succeeded(self) -> bool:
+        """Its last order has, or the local rollback that followed it."""
+        local = self.rolled_back_locally
+        return self.order.phase == "succeeded" or (local is not None and local.outcome == "succeeded")
+
+    @property
     def is_removed(self) -> bool:
         return self.order.action == "remove" and self.order.phase == "succeeded"
 

@@ -111,7 +111,7 @@ def _still_to_undo(product: ProductState, rollout: ProductRollout) -> dict[str, 
         if one.kind == "release" and one.phase != "succeeded" and one.id != rollout.id
     ]
     for app in (one for one in way.members if one in rollout.members):
-        given = {one.members[app] for one in attempts if app in one.turns}
+        given = {one.members[app] for one in attempts if app in one.members}
         given |= {rollout.members[app]} if way.version == rollout.version else set()
         is_unchanged = app in rollout.results and app not in rollout.turns
         found = rollout.members[app] if is_unchanged else rollout.turns.get(app, way.members[app])

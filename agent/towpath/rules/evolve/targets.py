@@ -156,8 +156,7 @@ def _note_on_target(there: TargetState, fact: facts.TargetReported, at: datetime
         if report.phase == "succeeded":
             chosen = there.good.order if there.kind == "restore" and there.good else there.order.rank
             there.good = Return(version=holds.version, render=holds.render, order=chosen)
-        local = there.rolled_back_locally
-        if (local.outcome if local else report.phase) == "succeeded":
+        if there.has_succeeded:
             there.left = None
         has_moved = (holds.epoch, holds.sequence) == there.order.rank
         if has_moved or (there.good and there.good.version == holds.version):

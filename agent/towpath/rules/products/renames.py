@@ -6,6 +6,7 @@ from datetime import datetime
 from towpath.model.state.app import AppState
 from towpath.model.state.product import ProductState
 from towpath.rules.config.configuration import Configuration
+from towpath.rules.products.order import apps_of
 
 FormerNames = dict[str, dict[str, datetime]]
 
@@ -13,6 +14,11 @@ FormerNames = dict[str, dict[str, datetime]]
 def former_names(member: AppState, configuration: Configuration) -> FormerNames:
     defined, known = configuration.environments(member.app), member.environments.items()
     return {name: dict(one.former_names) for name, one in known if one.former_names and name in defined}
+
+
+def followed(state: AppState, configuration: Configuration) -> list[str]:
+    """The members whose renames count. Those of its releases stand in once the Product is deleted."""
+    return configuration.members.get(state.app) or apps_of(state, configuration)
 
 
 def pending_renames(product: ProductState, members: Iterable[FormerNames]) -> Mapping[str, str]:

@@ -28,8 +28,8 @@ from towpath.rules.auth.access import Principal, Refusal
 from towpath.rules.config.configuration import Configuration
 from towpath.rules.gates.depends_on import satisfies
 from towpath.rules.products.bulletins import plans_in, product_plan, standings_in, waits_for_window
-from towpath.rules.products.order import apps_of, dependencies
-from towpath.rules.products.renames import pending_renames
+from towpath.rules.products.order import dependencies
+from towpath.rules.products.renames import followed, pending_renames
 from towpath.rules.products.rollout import given_way
 from towpath.rules.requests.context import Decision, RequestContext, accept
 
@@ -38,7 +38,7 @@ MOST_MEMBERS = 100
 
 def decide_for_product(context: RequestContext, request: requests.Request) -> Decision:
     product, world = context.state.product or ProductState(), context.world
-    told = (world.members.get(app) for app in apps_of(context.state, world.configuration))
+    told = (world.members.get(app) for app in followed(context.state, world.configuration))
     renames = pending_renames(product, (one.former_names or {} for one in told if one))
     facts, answer = _decide(context, product.with_renames(renames), request)
     noted = {"renames": renames or None}

@@ -117,8 +117,8 @@ class Coverage:
         ]
         # A release that never succeeded there may have pods running too, until the rollback from it succeeds.
         mark = self._state.environment(self._environment).rollback
-        if mark and mark.rollout == there.rollout and there.good and there.holds:
-            known += [(version, None) for version in mark.left if there.order.phase != "succeeded"]
+        if mark and mark.rollout == there.rollout and there.good and there.holds and not there.has_succeeded:
+            known += [(version, None) for version in mark.left]
         if (local := there.rolled_back_locally) and local.outcome != "succeeded":
             known.append((local.left, None))
         for version, render in known:

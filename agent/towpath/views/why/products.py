@@ -21,8 +21,8 @@ from towpath.model.state.rollout import Wait
 from towpath.rules.gates.approval import waiver
 from towpath.rules.gates.gate import Candidate
 from towpath.rules.products.bulletins import is_settled_on, standing_of
-from towpath.rules.products.order import apps_of, install_order
-from towpath.rules.products.renames import former_names, pending_renames
+from towpath.rules.products.order import install_order
+from towpath.rules.products.renames import followed, former_names, pending_renames
 from towpath.rules.world import World
 from towpath.views.why.findings import Finding, cause_of, ending, evidence
 
@@ -75,12 +75,20 @@ class ProductViewer:
 
     def __init__(self, name: str, states: Mapping[str, AppState], world: World) -> None:
         self.name, self._states, self.world = name, states, world
-        product, apps = (
-            self.state(name).product or ProductState(),
-            apps_of(self.state(name), world.configuration),
-        )
-        told = (former_names(self.state(app), world.configuration) for app in apps)
-        self.product = product.with_renames(pending_renames(product, told))
+        self.product = self._under_todays_names(self.state(name).product or ProductState())
+
+    def _under_todays_names(self, product: ProductState) -> ProductState:
+        configuration = self.world.configuration
+        apps = followed(self.state(self.name), configuration)
+        told = (former_names(self.state(app), configuration) for app in apps)
+        product = product.with_renames(pending_renames(product, told))
+        renamed = {
+            one.id: one.model_copy(update={"environment": name})
+            for name in product.environments
+            for one in product.rollouts_in(name)
+            if one.environment != name
+        }
+        return product.model_copy(update={"rollouts": product.rollouts | renamed})
 
     def state(self, app: str) -> AppState:
         return self._states.get(app) or AppState(app=app)
