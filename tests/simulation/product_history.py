@@ -81,6 +81,7 @@ class ProductHistory:
                 self._stir()
             self._calm_down()
             self._deliver_a_good_release()
+            self._go_back_over_failures()
             check_replay(self.fleet)
 
     def told(self):
@@ -350,15 +351,33 @@ class ProductHistory:
                 if record.holds and self.model.recalls_of(record.holds.version):
                     promise(f"{cluster}/{namespace}" in listed, "whatever runs it is listed as exposed")
 
-    def _deliver_a_good_release(self):
-        self._release_in_qa(APPS)
-        self._releases.append(version := len(self._releases) + 1)
-        assert self._do(f"release {PRODUCT} {version} --from qa")
+    def _go_back_over_failures(self):
+        """Whatever failed in between, a rollback leads to the set that last went in whole."""
+        good = dict(self.model.current["prod"])
+        for _ in range(self._pick(0, 1, 1, 2)):
+            self._release_in_qa(changed := self.random.sample(APPS, self._pick(1, 2, 3)))
+            self._do(f"fault {self._versions[self._pick(*changed)][-1]} crashes us")
+            self._releases.append(version := len(self._releases) + 1)
+            assert self._do(f"release {PRODUCT} {version} --from qa")
+            for _ in range(self._pick(1, 2)):
+                self._let_in(version)
+        self._deliver_a_good_release()
+        assert self._do(f"rollback {PRODUCT} --env prod")
+        self.fleet.settle()
+        promise(self.model.current["prod"] == good, "a rollback leads to the last whole set")
+
+    def _let_in(self, version):
         self._pass_the_checks()
         is_risky = any(self.model.needs_approval(app, self._versions[app][-1]) for app in APPS)
         for verb in ("promote", *["as ann approve"] * is_risky):
             self._do(f"{verb} {PRODUCT} {version} --env prod")
             self.fleet.settle()
+
+    def _deliver_a_good_release(self):
+        self._release_in_qa(APPS)
+        self._releases.append(version := len(self._releases) + 1)
+        assert self._do(f"release {PRODUCT} {version} --from qa")
+        self._let_in(version)
         for app, plan in self.model.plans.items():
             for cluster in plan.clusters:
                 record = self.fleet.agents[cluster].records.get((app, "prod", app, "target"))

@@ -5,6 +5,7 @@ import pytest
 from tests.simulation.model import BrokenPromise
 from tests.simulation.product_history import ProductHistory
 from tests.support.seeds import seeds
+from towpath.rules.evolve import products
 from towpath.rules.gates import approval, checks, product, window
 from towpath.rules.products import bulletins, member, order, rollout
 from towpath.rules.recalls.coverage import Coverage
@@ -41,6 +42,10 @@ def _all_at_once(_configuration, apps, _environment):
     return [list(apps)]
 
 
+def _only_its_own_turns(_product, rollout):
+    return dict(rollout.turns)
+
+
 def _any_word_will_do(self, apps):
     return all(app in self._standings for app in apps)
 
@@ -55,6 +60,7 @@ SABOTAGE = [
     ("dependsOn order|goes in whole", order.install_order, _all_at_once, 0),
     ("unchanged members", bulletins.is_settled_on, _nothing, 2),
     ("all go back", rollout._Run._rolls_back, _nothing, 4),
+    ("the last whole set", products._still_to_undo, _only_its_own_turns, 0),
     ("gates are open: window", window.window, _nothing, 17),
     ("outside its window", progress._Run._is_in_window, _yes, 17),
     ("gates are open: checks", checks.checks, _nothing, 5),
