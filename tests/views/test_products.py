@@ -63,11 +63,11 @@ def entries(scene, key):
     ]
 
 
-async def report(scene, version, kind="result"):
+async def report(scene, version, kind="result", environment="prod"):
     async def read(name, _version):
         return Chains(name, entries(scene, name), "hash", entries(scene, "_system"))
 
-    return await document_of(read, kind, "store", version, ["prod"])
+    return await document_of(read, kind, "store", version, [environment])
 
 
 def test_why_has_each_member_in_its_order_and_one_command_for_all(store):
@@ -318,3 +318,28 @@ def test_a_failed_attempt_is_told_under_the_environments_new_name(scene):
     [stop] = viewer(scene).why("2", ["live"]).environments
     assert (stop.state, [one.current for one in stop.members]) == ("failed", ["a2", "s1"])
     assert stop.findings[0].next == ["towpath why shop s2 --env live", "towpath rollback store --env live"]
+
+
+@pytest.mark.parametrize("asked", ["prod", "live"])
+async def test_reports_follow_an_environment_through_a_rename(store, asked):
+    store.do("as ann approve store 2 --env prod", "wait 1m")
+    for app in ("api", "mail", "shop"):
+        store.pipeline(
+            f"name: qa, targets: [lab/{app}]", f"name: live, targets: [us/{app}], start: manual", app=app
+        )
+
+    passed = await report(store, "2", environment=asked)
+
+    assert (passed.verdict, [one.attribution.by for one in passed.approvals]) == ("passed", ["ann"])
+    [target] = passed.members[0].environments[0].targets
+    assert (target.verdict, target.holds) == ("passed", "a2")
+
+    store.do("wait 1m", "rollback store --env live")
+    undone = await report(store, "2", environment=asked)
+
+    assert [one.verdict for one in (undone, *undone.members)] == [
+        "rolled-back",
+        "rolled-back",
+        "passed",
+        "rolled-back",
+    ]

@@ -6,6 +6,8 @@ from typing import Literal
 
 from towpath.client.audit.chains import Chains
 from towpath.model.errors import InputError
+from towpath.model.events.facts import TargetsTransferred
+from towpath.views.reports.evidence import Entry
 from towpath.views.reports.output import AnyDocument, compile_document
 from towpath.views.reports.product import MemberDocument, product_release_in, view_product_document
 
@@ -41,12 +43,15 @@ async def document_of(
             raise InputError(
                 "--until and --revision are for one app; for a product, keep an export and give --from"
             )
-        members = []
+        members, transfers = [], list[Entry]()
         for app, own in release.members.items():
             if not (of_member := await read(app, own)).entries:
                 raise InputError(f"the journal has no release of {app}, which is part of {name} {version}")
             members.append(await of_app(of_member, own))
-        return view_product_document(kind, release, environments, chains.entries, chains.last_hash, members)
+            transfers += (one for one in of_member.entries if isinstance(one.data, TargetsTransferred))
+        return view_product_document(
+            kind, release, environments, chains.entries, chains.last_hash, members, transfers
+        )
     if until is not None:
         if until > len(chains.entries):
             raise InputError(f"--until: the chain of {name} ends at entry {len(chains.entries)}")

@@ -24,8 +24,10 @@ _AFTERWARDS = (
 
 def expected_targets(evidence: ReleaseEvidence, name: str, revision: int) -> list[Target]:
     """All that it went to or should go to. A cluster that joined after a newer release owes it nothing."""
-    configuration = evidence.configuration(min(revision, evidence.overtaken.get(name, revision)))
-    environment = configuration.environments(evidence.state.app).get(name)
+    today = evidence.today(name)
+    configuration = evidence.configuration(min(revision, evidence.overtaken.get(today, revision)))
+    defined = configuration.environments(evidence.state.app)
+    environment = defined.get(today) or defined.get(name)
     named = targets_of(configuration, evidence.state.app, environment) if environment else []
     runs = [run for run in evidence.runs_in(name) if run.rollout.moves_forward]
     tried = (

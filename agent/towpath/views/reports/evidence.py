@@ -1,7 +1,7 @@
 """Replays an app's chain and keeps all that concerns one release. The state forgets earlier attempts."""
 
 from bisect import insort
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
@@ -26,6 +26,30 @@ Entry = Event[facts.Fact]
 
 def position(entry: Entry) -> int:
     return entry.position or 0
+
+
+class Renames:
+    """A report follows an environment through its renames, whichever of its names was asked for."""
+
+    def __init__(self, entries: Iterable[Entry], moment_of: Callable[[Entry], float], since: float) -> None:
+        self._renames = sorted(
+            (moment_of(one), one.data.former, one.data.environment)
+            for one in entries
+            if isinstance(one.data, facts.TargetsTransferred) and one.data.is_rename
+            if moment_of(one) >= since
+        )
+
+    def today(self, name: str, then: float | None = None) -> str:
+        """Of the environment that had this name then, or else of the last one that had it."""
+        if then is None:
+            then = max((at for at, *names in self._renames if name in names), default=0)
+        for at, former, new in self._renames:
+            name = new if at >= then and name == former else name
+        return name
+
+    def all_names(self, names: Collection[str]) -> set[str]:
+        meant = set(map(self.today, names))
+        return {*names, *meant, *(one for at, one, _ in self._renames if self.today(one, at) in meant)}
 
 
 @dataclass
@@ -75,6 +99,15 @@ class RolloutEvidence:
         self._last[sent.target, sent.action, sent.stage] = sent
 
 
+def _accepted_at(chain: list[Entry], version: str) -> int:
+    accepted = (
+        one
+        for one in chain
+        if isinstance(one.data, facts.ReleaseAccepted) and one.data.release.version == version
+    )
+    return next(map(position, accepted), 0)
+
+
 class ReleaseEvidence:
     def __init__(
         self,
@@ -101,6 +134,9 @@ class ReleaseEvidence:
         self._configurations: dict[int, Configuration] = {}
         self._sent: dict[str, tuple[RolloutEvidence, Sent]] = {}
         self._listed: dict[str, list[Change]] = {}
+        # What came before the release is left out, since a chain that the index has shortened lacks it.
+        self._renames = Renames(chain, position, since=_accepted_at(chain, version))
+        self._meant, self._names = set(map(self.today, environments)), self._renames.all_names(environments)
         for entry in chain:
             told = events_of(self.state, entry)
             self._keep_terms(entry)
@@ -131,11 +167,16 @@ class ReleaseEvidence:
         return self._configurations[revision]
 
     def runs_in(self, environment: str) -> list[RolloutEvidence]:
-        return [run for run in self.runs.values() if run.rollout.environment == environment]
+        meant, runs = self.today(environment), self.runs.values()
+        return [run for run in runs if self.today(run.rollout.environment, run.opened) == meant]
+
+    def today(self, environment: str, entry: Entry | None = None) -> str:
+        """What it is called at the end of the chain."""
+        return self._renames.today(environment, position(entry) if entry else None)
 
     def annotations(self, environment: str) -> dict[str, str]:
         """Those given with `promote`."""
-        return self.release.visits.get(environment, Visit()).annotations
+        return self.release.visits.get(self.today(environment), Visit()).annotations
 
     def at_gates(self, name: str, rollout: Rollout | None, revision: int) -> Candidate | None:
         """None if the pipeline has no such environment. Its world knows neither the time nor the agents."""
@@ -173,26 +214,26 @@ class ReleaseEvidence:
     def _concerns(self, told: HistoryEvent) -> bool:
         if told.rollout is not None:
             return told.rollout in self.runs
-        if told.event in ("suspended", "resumed") and told.environment in self.environments:
+        if told.event in ("suspended", "resumed") and told.environment in self._names:
             targets = self.state.environment(told.environment or "").targets.values()
             return any(one.holds and one.holds.version == self.version for one in targets)
         if told.environment is None:
             commit = self.release.release.origin.commit
             is_vouched = told.event == "trusted" and commit is not None and commit in told.summary
             return is_vouched or told.version == self.version
-        return told.version == self.version and told.environment in self.environments
+        return told.version == self.version and told.environment in self._names
 
     def _take(self, entry: Entry) -> None:
         match fact := entry.data:
-            case facts.RolloutOpened() if fact.environment in self.environments and fact.kind != "dry-run":
-                if fact.version == self.version or self._undoes(fact):
+            case facts.RolloutOpened() if self.today(fact.environment, entry) in self._meant:
+                if fact.kind != "dry-run" and (fact.version == self.version or self._undoes(fact)):
                     self.runs[fact.rollout] = RolloutEvidence(self.state.rollouts[fact.rollout], entry)
             case facts.RolloutFact() if fact.rollout in self.runs:
                 self._take_progress(self.runs[fact.rollout], entry)
             case facts.RolloutStarted():
                 if self.state.environment(fact.environment).newest > self.release.release.number:
-                    self.overtaken.setdefault(fact.environment, entry.revision or 0)
-            case facts.JournalRestored() if any(name not in self.overtaken for name in self.environments):
+                    self.overtaken.setdefault(self.today(fact.environment, entry), entry.revision or 0)
+            case facts.JournalRestored() if self._meant - self.overtaken.keys():
                 self.imports.append(entry)
             case facts.ChangesListed() if fact.promotion in self._sent:
                 self._listed[fact.promotion] = fact.changes

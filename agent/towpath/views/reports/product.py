@@ -1,6 +1,6 @@
 """One plan or report for a whole product: its own chain first, and then each member's document."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -26,7 +26,7 @@ from towpath.views.reports.documents import (
     Verdict,
     worst,
 )
-from towpath.views.reports.evidence import Entry, position
+from towpath.views.reports.evidence import Entry, Renames, position
 from towpath.views.why.findings import ending
 
 MemberDocument = InstallationPlan | InstallationReport
@@ -87,16 +87,19 @@ def view_product_document(
     chain: Sequence[Entry],
     last_hash: str,
     members: list[MemberDocument],
+    transfers: Iterable[Entry],
 ) -> ProductDocument:
-    last = chain[-1]
+    """`transfers` are from the members' chains."""
+    renames = Renames(transfers, lambda one: one.time.timestamp(), release.attribution.at.timestamp())
+    last, names = chain[-1], renames.all_names(environments)
     state, narrator, events = AppState(app=last.subject or ""), Narrator({}), list[Remark]()
     for entry in chain:
         told = (one for one in narrator.tell(entry) if one.version == release.version)
-        events += [remark_of(one) for one in told if one.environment in (None, *environments)]
+        events += [remark_of(one) for one in told if one.environment in (None, *names)]
         evolve(state, entry.data, entry.time)
     product, title = state.product or ProductState(), f"{state.app} {release.version}"
     places = [
-        _place(kind, title, product.rollouts_of(release.version, name), name, members)
+        _place(kind, title, _rollouts(product, release.version, name, renames), name, members)
         for name in dict.fromkeys(environments)
     ]
     return ProductDocument(
@@ -115,10 +118,19 @@ def view_product_document(
             revision=max(one.journal.revision for one in members),
         ),
         environments=places,
-        approvals=_approvals(chain, release.version, environments, members),
+        approvals=_approvals(chain, release.version, names, members),
         events=events,
         members=members,
     )
+
+
+def _rollouts(product: ProductState, version: str, name: str, renames: Renames) -> list[ProductRollout]:
+    there = {
+        one.id: one.model_copy(update={"environment": name})
+        for one in product.rollouts.values()
+        if renames.today(one.environment, one.opened.timestamp()) == renames.today(name)
+    }
+    return ProductState(rollouts=there).rollouts_of(version, name)
 
 
 def _place(
@@ -156,7 +168,7 @@ def _place(
 
 
 def _approvals(
-    chain: Sequence[Entry], version: str, environments: Sequence[str], members: list[MemberDocument]
+    chain: Sequence[Entry], version: str, environments: Collection[str], members: list[MemberDocument]
 ) -> list[RecordedApproval]:
     found: dict[int, list[RecordedApproval]] = {}
     started: set[int] = set()

@@ -98,7 +98,8 @@ def _record(evidence: ReleaseEvidence, run: RolloutEvidence, revision: int) -> R
 
 
 def _target(evidence: ReleaseEvidence, environment: str, target: Target) -> InstalledTarget:
-    name, there = target.name, evidence.state.environment(environment).targets.get(target.name)
+    name = target.name
+    there = evidence.state.environment(evidence.today(environment)).targets.get(name)
     runs = [run for run in evidence.runs_in(environment) if name in run.rollout.legs]
     attempts = {run.rollout.id: _attempt(evidence, run, name) for run in runs if run.rollout.moves_forward}
     known = InstalledTarget(
