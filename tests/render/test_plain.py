@@ -1,10 +1,12 @@
 import json
+from unittest import mock
 
 import pytest
 
 from tests.render.checkouts import by_name, chart, config_map, objects
 from towpath.model.documents.source import Source
 from towpath.model.errors import InputError
+from towpath.model.text.yaml import read_yaml
 from towpath.render.renderers import sources_needed
 
 TEMPLATE = "apiVersion: v1\nkind: Template\nmetadata: {name: stored}\nobjects:\n- " + json.dumps(
@@ -134,3 +136,17 @@ def test_a_source_needs_those_that_hold_its_chart_and_values():
     assert sources_needed("main", others | {"main": main}) == {"main", "chart", "config"}
     with pytest.raises(InputError, match="there is no source chart"):
         sources_needed("main", {"main": main})
+
+
+async def test_only_what_has_changed_since_the_last_render_is_parsed(checkout):
+    async def parsed(changing):
+        files = {"app/same.yaml": config_map("same"), "app/changing.yaml": config_map(changing)}
+        with mock.patch("towpath.render.manifests.read_yaml", wraps=read_yaml) as reading:
+            assert set(by_name(await checkout.render(files))) == {"same", changing}
+        return [call.args[1] for call in reading.call_args_list]
+
+    await parsed("first")
+    assert await parsed("second") == ["app/changing.yaml"]
+    assert await parsed("second") == []
+    # Or an agent would grow with each release.
+    assert await parsed("first") == ["app/changing.yaml"]

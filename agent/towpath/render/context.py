@@ -11,6 +11,7 @@ from towpath.model.documents.source import Source
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.state.release_inputs import Pins
 from towpath.model.text.yaml import Tally
+from towpath.render.manifests import ManifestReader
 from towpath.render.memory import memory_budget
 from towpath.render.repository import RepoPath
 from towpath.render.request import ClusterReads, RenderRequest
@@ -42,6 +43,7 @@ class RenderContext:
     workspace: Path
     """Likewise, but on disk: for what is large and not secret."""
     cleanup: contextlib.AsyncExitStack
+    reader: ManifestReader = field(default_factory=ManifestReader)
     values: TargetValues = field(default_factory=TargetValues)
     """The request's, with those of `valuesFrom`."""
     files: list[str] = field(default_factory=list)

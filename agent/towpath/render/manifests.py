@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from towpath.model.base import KubeObject
@@ -63,28 +63,39 @@ def _items(data: KubeObject, place: str) -> Iterator[KubeObject]:
         yield from _objects(implied | item if isinstance(item, dict) else item, f"{place}: items[{index}]")
 
 
-# Reads manifests, and remembers them by their bytes: most are as they were in the release before.
-
-
 class _Parsed(NamedTuple):
     documents: str
     """As JSON, so that each reader gets a copy of its own."""
     cost: Tally
 
 
-_PARSED: MemoryCache[_Parsed] = MemoryCache(megabytes=4)
+_LAST_RENDERS: MemoryCache[dict[bytes, _Parsed]] = MemoryCache(megabytes=4)
 
 
-def read_manifests(content: bytes, file: str, tally: Tally) -> list[YamlDocument]:
-    key = hashlib.sha256(content).digest()
-    if (known := _PARSED.get(key)) and tally.add_if_allowed(known.cost):
-        return [YamlDocument(file, line, data) for line, data in json.loads(known.documents)]
-    written, aliased = tally.written, tally.aliased
-    documents = read_yaml(content, file, tally=tally)
-    text = json.dumps([(one.line, one.data) for one in documents])
-    cost = Tally(tally.written - written, tally.aliased - aliased)
-    _PARSED.put(key, _Parsed(text, cost), len(text) + _ENTRY_BYTES)
-    return documents
+class ManifestReader:
+    """For one render. It knows by their bytes those that the last render for the same place has read.
+
+    Most are unchanged. Those of earlier renders would only make the agent grow with each release.
+    """
+
+    def __init__(self, place: Hashable = None) -> None:
+        self._place, self._before = place, _LAST_RENDERS.get(place) or {}
+        self._read: dict[bytes, _Parsed] = {}
+
+    def read(self, content: bytes, file: str, tally: Tally) -> list[YamlDocument]:
+        key = hashlib.sha256(content).digest()
+        if (known := self._read.get(key) or self._before.get(key)) and tally.add_if_allowed(known.cost):
+            self._read[key] = known
+            return [YamlDocument(file, line, data) for line, data in json.loads(known.documents)]
+        written, aliased = tally.written, tally.aliased
+        documents = read_yaml(content, file, tally=tally)
+        text = json.dumps([(one.line, one.data) for one in documents])
+        self._read[key] = _Parsed(text, Tally(tally.written - written, tally.aliased - aliased))
+        return documents
+
+    def remember(self) -> None:
+        size = sum(len(one.documents) + _ENTRY_BYTES for one in self._read.values())
+        _LAST_RENDERS.put(self._place, self._read, size)
 
 
 def read_keeping_versions(content: bytes, file: str, is_version: Callable[[str, str], bool]) -> list[Any]:

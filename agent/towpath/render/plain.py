@@ -10,7 +10,7 @@ from towpath.model.errors import InputError
 from towpath.model.manifest import Manifest
 from towpath.model.text.yaml import YamlDocument, decode_text
 from towpath.render.context import RenderContext
-from towpath.render.manifests import manifests_in, read_manifests
+from towpath.render.manifests import manifests_in
 from towpath.render.repository import Filter, RepoPath
 from towpath.render.sops import read_plaintext
 from towpath.runtime.files import MAX_FILE_BYTES
@@ -102,7 +102,7 @@ def _may_hold_manifests(file: RepoPath) -> bool:
 
 def _documents(context: RenderContext, file: RepoPath, content: bytes) -> list[YamlDocument]:
     try:
-        documents = read_manifests(content, str(file), context.tally)
+        documents = context.reader.read(content, str(file), context.tally)
     except InputError as error:
         if _MANIFEST_WORDS.search(content.replace(b"\0", b"").decode(errors="replace")):
             raise

@@ -23,6 +23,7 @@ from towpath.render.helm.charts import render_charts
 from towpath.render.jsonnet import renderer as jsonnet
 from towpath.render.kustomize import renderer as kustomize
 from towpath.render.kustomize.build import Build
+from towpath.render.manifests import ManifestReader
 from towpath.render.openshift import renderer as template
 from towpath.render.request import ClusterReads, LiveTarget, Rendered, RenderRequest
 from towpath.render.values.cluster import read_values
@@ -65,11 +66,13 @@ def sources_needed(name: str, sources: dict[str, Source]) -> set[str]:
 
 async def render(request: RenderRequest, settings: RenderSettings, cache: Path) -> Rendered:
     sources_needed(request.source, request.sources)
+    target = request.app, request.environment, request.namespace
+    reader = ManifestReader((*target, request.source, request.sources[request.source].path, request.decoys))
     try:
         async with contextlib.AsyncExitStack() as cleanup:
             scratch = await cleanup.enter_async_context(scratch_folder(scratch_parent(cache)))
             workspace = await cleanup.enter_async_context(scratch_folder(cache / "workspaces"))
-            context = RenderContext(request, settings, cache.absolute(), scratch, workspace, cleanup)
+            context = RenderContext(request, settings, cache.absolute(), scratch, workspace, cleanup, reader)
             renderer = await asyncio.to_thread(_choose, context)
             context.values = await _values_for(renderer, context)
             manifests = await _finished(renderer, context)
@@ -80,6 +83,7 @@ async def render(request: RenderRequest, settings: RenderSettings, cache: Path) 
         raise
     except OSError as error:
         raise TemporaryError(f"cannot render: {error}") from None
+    reader.remember()
     for manifest in manifests:
         request.redactor.add_if_secret(manifest.object)
     notes = [request.redactor.scrub(note) for note in dict.fromkeys(context.notes)]

@@ -10,10 +10,10 @@ from typing import Any
 
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.manifest import Manifest
-from towpath.model.text.yaml import Tally, write_yaml
+from towpath.model.text.yaml import write_yaml
 from towpath.render.context import RenderContext
 from towpath.render.helm.api_proxy import ApiProxy
-from towpath.render.manifests import manifests_in, read_manifests
+from towpath.render.manifests import manifests_in
 from towpath.render.request import LiveTarget
 from towpath.render.sops import safe_message
 from towpath.runtime.programs import find_program
@@ -79,7 +79,7 @@ async def template(
         if report := said.partition(_SCHEMA_REPORT)[2]:
             raise SchemaRejection(f"{name}: helm: {cause}", report)
         raise InputError(f"{name}: helm: {cause}")
-    return await asyncio.to_thread(_parse, finished.stdout, name, context.tally)
+    return await asyncio.to_thread(_parse, finished.stdout, name, context)
 
 
 async def cluster_flags(context: RenderContext, live: LiveTarget, proxy: ApiProxy) -> list[str]:
@@ -119,13 +119,14 @@ async def _without_checks(chart: Path, run: Callable[[], Awaitable[Finished]]) -
     return Finished(0, finished.stdout.replace(_NOT_YAML.encode(), b""), "")
 
 
-def _parse(output: bytes, chart: str, tally: Tally) -> list[Manifest]:
+def _parse(output: bytes, chart: str, context: RenderContext) -> list[Manifest]:
     parts = ["", *_SOURCE_COMMENT.split(output.decode(errors="replace"))]
     manifests = []
     for source, text in sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda pair: pair[0]):
         file = _file(chart, source)
         for written in _SEPARATOR.split(text):
-            for document in read_manifests(written.lstrip().encode(), f"the output of {file}", tally):
+            content = written.lstrip().encode()
+            for document in context.reader.read(content, f"the output of {file}", context.tally):
                 for manifest in manifests_in(document.data, file):
                     manifest.in_crds_folder = bool(_CRDS_FOLDER.match(source))
                     manifests.append(manifest)

@@ -10,7 +10,7 @@ from towpath.model.documents.source_options import JsonnetOptions
 from towpath.model.errors import InputError, TemporaryError
 from towpath.model.manifest import Manifest
 from towpath.render.context import RenderContext
-from towpath.render.manifests import manifests_in, read_manifests
+from towpath.render.manifests import manifests_in
 from towpath.render.plain import MANIFEST_SUFFIXES, find_documents, is_for_kustomize
 from towpath.render.repository import RepoPath
 from towpath.runtime.subprocesses import Overran
@@ -102,7 +102,7 @@ async def _evaluate(context: RenderContext, files: list[RepoPath], options: Json
 def _manifests(context: RenderContext, file: str, output: str) -> list[Manifest]:
     """A file gives one object or a list of them."""
     manifests = []
-    for document in read_manifests(output.encode(), file, context.tally):
+    for document in context.reader.read(output.encode(), file, context.tally):
         if not isinstance(document.data, list):
             manifests += manifests_in(document.data, file)
             continue

@@ -23,7 +23,7 @@ from towpath.render.context import RenderContext
 from towpath.render.helm.charts import Chart
 from towpath.render.kustomize.edits import add_metadata
 from towpath.render.kustomize.workspace import Workspace, kustomization_in
-from towpath.render.manifests import manifests_in, read_manifests
+from towpath.render.manifests import manifests_in
 from towpath.render.sops import safe_message
 from towpath.render.values.substitution import substitute
 from towpath.runtime.cache import MemoryCache
@@ -129,7 +129,7 @@ class Build:
         manifests = [
             manifest
             for text in _SEPARATOR.split(output)
-            for document in read_manifests(text, f"the output of {self.place}", tally)
+            for document in self.context.reader.read(text, f"the output of {self.place}", tally)
             for manifest in manifests_in(document.data, self.place)
         ]
         for manifest in manifests:
