@@ -72,17 +72,20 @@ def _environment(viewer: ProductViewer, name: str) -> ProductEnvironmentStatus:
     findings = [one for one in map(viewer.finding, rollouts) if one.state != "succeeded"]
     attempt = {"attempt": rollouts[0].version, "attempt_state": findings[0].state} if findings else {}
     if differing and not product.open_in(name):
+        lacking = [app for app in members if name not in viewer.world.configuration.environments(app)]
         findings.append(
             Finding(
                 state="diverged",
                 headline=f"{name} no longer has exactly {viewer.name} {there.current}",
                 details=[
-                    f"{app} is not wholly on {members[app]}"
+                    f"{app} has no environment {name}"
+                    if app in lacking
+                    else f"{app} is not wholly on {members[app]}"
                     if current == members[app]
                     else f"{app} has {current or 'no release'}, and not {members[app]}"
                     for app, current in differing.items()
                 ],
-                next=[f"towpath promote {viewer.name} {there.current} --env {name}"],
+                next=[] if lacking else [f"towpath promote {viewer.name} {there.current} --env {name}"],
             )
         )
     status = ProductEnvironmentStatus(
