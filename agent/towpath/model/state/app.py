@@ -150,6 +150,10 @@ class Archived:
     line: str | None = None
     near: int
 
+    @classmethod
+    def of(cls, whole: ReleaseState, near: int = 0) -> "Archived":
+        return cls(number=whole.release.number, request=whole.request, line=whole.line, near=near)
+
 
 class TargetState(CompactMutable):
     """The last apply or remove that a target was sent, and what its agent says is there."""
@@ -331,9 +335,7 @@ class AppState(Mutable):
 
     def summary_of(self, version: str) -> Archived | None:
         """What is known of a release whether or not it is archived."""
-        if one := self.releases.get(version):
-            return Archived(number=one.release.number, request=one.request, line=one.line, near=0)
-        return self.archived.get(version)
+        return Archived.of(one) if (one := self.releases.get(version)) else self.archived.get(version)
 
     def vouchers(self, commit: str) -> list[Actor]:
         people = self.trusting_people.get(commit, [])

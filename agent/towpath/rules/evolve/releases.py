@@ -88,10 +88,7 @@ def _heirs(state: AppState, release: ReleaseState, name: str) -> Iterator[Choice
 
 def archive(state: AppState, fact: facts.ReleaseArchived) -> None:
     version = fact.state.release.version
-    gone = state.releases.pop(version)
-    state.archived[version] = Archived(
-        number=gone.release.number, request=gone.request, line=gone.line, near=fact.near
-    )
+    state.archived[version] = Archived.of(state.releases.pop(version), fact.near)
     state.rollouts = {number: one for number, one in state.rollouts.items() if one.version != version}
 
 

@@ -29,10 +29,7 @@ def with_archived(state: AppState, versions: Collection[str], chain: Iterable[Re
 
 def restore_archive(past: AppState, now: AppState) -> None:
     """A snapshot leaves out which releases were archived by then. A later state knows them all."""
-    unarchived = {
-        version: Archived(number=one.release.number, request=one.request, line=one.line, near=0)
-        for version, one in now.releases.items()
-    }
+    unarchived = {version: Archived.of(one) for version, one in now.releases.items()}
     past.archived = {
         version: one
         for version, one in (now.archived | unarchived).items()

@@ -10,6 +10,7 @@ from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError
 from towpath.model.state.app import AppState
 from towpath.model.state.product import (
+    Membership,
     ProductApproval,
     ProductRelease,
     ProductRollout,
@@ -183,8 +184,12 @@ class ProductViewer:
         return {app: step for step, together in enumerate(order, 1) for app in together}
 
     def standings(self, rollout: ProductRollout) -> dict[str, Standing]:
+        joined = self._memberships(rollout).items()
+        return {app: standing_of(self.state(app), one, rollout, self.world) for app, one in joined}
+
+    def _memberships(self, rollout: ProductRollout) -> dict[str, Membership]:
         return {
-            app: standing_of(self.state(app), one, rollout, self.world)
+            app: one
             for app in rollout.members
             for one in self.state(app).open_memberships(rollout.environment)
             if (one.product, one.product_rollout) == (self.name, rollout.id)
@@ -234,10 +239,7 @@ class ProductViewer:
 
     def finding(self, rollout: ProductRollout) -> Finding:
         warned = {app: one.warnings for app, one in rollout.results.items()}
-        for app in rollout.members:
-            for one in self.state(app).open_memberships(rollout.environment):
-                if (one.product, one.product_rollout) == (self.name, rollout.id):
-                    warned[app] = one.warnings
+        warned |= {app: one.warnings for app, one in self._memberships(rollout).items()}
         finding = self._progress(rollout)
         warnings = [f"warning: {app}: {one}" for app, some in warned.items() for one in some or ()]
         return finding.model_copy(update={"details": [*finding.details, *warnings]})
