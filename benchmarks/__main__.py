@@ -21,6 +21,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all of: {', '.join(ROWS)}")
     parser.add_argument("--rounds", type=int, help="instead of each row's own number")
+    parser.add_argument("--brokers", type=int, choices=(1, 3), default=1, help="of Kafka; by default 1")
     parser.add_argument("--keep", action="store_true", help="keep the folder with the services' logs")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
@@ -28,7 +29,7 @@ def main() -> int:
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
 
-    context = Bench(Path(tempfile.mkdtemp(prefix="towpath-bench-")), options.rounds)
+    context = Bench(Path(tempfile.mkdtemp(prefix="towpath-bench-")), options.rounds, options.brokers)
     results: list[Result] = []
     broken: list[str] = []
     try:

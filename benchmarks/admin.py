@@ -15,7 +15,7 @@ from towpath.bus.signatures import Signer
 from towpath.client.installation import BusInstallation
 from towpath.client.requests import send
 from towpath.model.events.configure import ConfigureRequest
-from towpath.model.events.facts import RolloutEnded
+from towpath.model.events.facts import RolloutEnded, RolloutWaited
 from towpath.model.events.requests import ReleaseRequest, Request
 from towpath.runtime.settings.process import Settings
 
@@ -62,6 +62,17 @@ class Admin:
         partitions = [partition for name in names for partition in await self.bus.partitions(name)]
         async with self.bus.reader(await self.bus.ends(partitions)) as reader:
             yield reader
+
+    async def awaiting_approval(self, journal: Reader) -> None:
+        """Returns once every target is prepared, and nothing else holds the rollout back."""
+        mark = RolloutWaited.event_type.encode()
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                for record in await journal.poll(1):
+                    if mark in (record.value or b""):
+                        waits = self.installation.open(record, [RolloutWaited]).data.waits
+                        if [wait.gate for wait in waits] == ["approval"]:
+                            return
 
     async def successes(self, journal: Reader, count: int) -> int:
         """Returns once so many rollouts have ended, with the number of entries. It opens no others."""

@@ -14,13 +14,13 @@ CLUSTERS = ("lab", "us", "eu")
 
 
 class Bench:
-    """Either the sandbox or the lone broker runs, never both: the idle one would take CPU from the other."""
+    """Either the sandbox or Kafka alone runs, never both: the idle one would take CPU from the other."""
 
-    def __init__(self, folder: Path, rounds: int | None) -> None:
+    def __init__(self, folder: Path, rounds: int | None, brokers: int) -> None:
         self.folder = folder
-        self._rounds = rounds
+        self._rounds, self._brokers = rounds, brokers
         self.supervisor = Supervisor(folder / "services")
-        """Runs the lone broker, and any process that a row adds to it."""
+        """Runs Kafka without the sandbox, and any process that a row adds to it."""
         self._sandbox: Sandbox | None = None
         self._kafka: Kafka | None = None
 
@@ -31,16 +31,18 @@ class Bench:
         """With `CLUSTERS`, on Kafka. It stays up for the rows that follow."""
         if self._sandbox is None:
             self.stop()
-            self._sandbox = await bring_up(self.folder / "sandbox", CLUSTERS, brokers=1, progress=tell)
+            self._sandbox = await bring_up(
+                self.folder / "sandbox", CLUSTERS, brokers=self._brokers, progress=tell
+            )
         return self._sandbox
 
     async def kafka(self) -> Kafka:
-        """A broker set up as the sandbox's, with nothing beside it. It stays up for the rows that follow."""
+        """Set up as the sandbox's, with nothing beside it. It stays up for the rows that follow."""
         if self._kafka is None:
             self.stop()
             await ensure_programs(["kafka-run-class"], tell)
             self.supervisor = Supervisor(Path(mkdtemp(prefix="services-", dir=self.folder)))
-            self._kafka = Kafka()
+            self._kafka = Kafka(self._brokers)
             await self._kafka.launch(self.supervisor)
         return self._kafka
 

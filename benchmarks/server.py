@@ -1,8 +1,16 @@
-"""A `towpath serve` that speaks TLS itself, for agents that come over HTTPS."""
+"""A `towpath serve` that speaks TLS itself, for agents that come over HTTPS and for viewers of the page."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
 
 from benchmarks.admin import Admin, document
 from towpath.install.parties import provide_key, write_settings
+from towpath.model.documents.credentials import TOKEN_PREFIX, token_hash
 from towpath.runtime.settings.bus import BusSettings, TlsSettings
+from towpath.runtime.tls import trusting
 from towpath.sandbox.clusters import write_server_identity
 from towpath.sandbox.processes import Part, Supervisor, free_port, python_command
 
@@ -27,3 +35,21 @@ async def launch_server(supervisor: Supervisor, admin: Admin, name: str = SERVER
     )
     await supervisor.launch(Part(name, command, ready_url=f"{url}/readyz"))
     return BusSettings(url=url, tls=TlsSettings(ca_file=tls.authority))
+
+
+@asynccontextmanager
+async def open_page(supervisor: Supervisor, admin: Admin) -> AsyncIterator[aiohttp.ClientSession]:
+    """Of a server of its own, for someone who may read and approve."""
+    token, name = TOKEN_PREFIX + secrets.token_urlsafe(32), f"page-{secrets.token_hex(3)}"
+    viewer = document("Identity", {"name": "viewer"}, tokens=[token_hash(token)], roles=["read", "approve"])
+    await admin.add([viewer])
+    route = await launch_server(supervisor, admin, name)
+    try:
+        async with aiohttp.ClientSession(
+            route.url,
+            headers={"authorization": f"Bearer {token}"},
+            connector=aiohttp.TCPConnector(ssl=trusting(route.tls.ca_file)),
+        ) as page:
+            yield page
+    finally:
+        supervisor.kill(name)

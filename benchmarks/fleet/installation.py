@@ -77,13 +77,7 @@ class Fleet(Admin):
                     "Cluster", {"name": name, "labels": labels}, keys=[agent.signer.key.public], **of_clusters
                 )
             )
-        source = {"repo": "https://git.example.com/environments.git"}
-        for app in apps:
-            stages = [
-                {"name": name, "targets": [{"clusters": {name: "yes"}, "namespace": f"{app}-{name}"}]}
-                for name in environments
-            ]
-            documents.append(document("Pipeline", {"name": app}, source=source, environments=stages))
+        documents += [pipeline(app, environments) for app in apps]
         for first in range(0, len(documents), _CONFIGURED_AT_ONCE):
             await self.add(documents[first : first + _CONFIGURED_AT_ONCE])
 
@@ -120,6 +114,16 @@ class Fleet(Admin):
                         one.name for one in self.agents.values() if one.applied.get((app, name)) == version
                     }
                     require(healthy == applied == wanted, f"{app} {version} has not reached all of {name}")
+
+
+def pipeline(app: str, environments: Collection[str], **of_environments: object) -> dict[str, object]:
+    stages = [
+        {"name": name, "targets": [{"clusters": {name: "yes"}, "namespace": f"{app}-{name}"}]}
+        | of_environments
+        for name in environments
+    ]
+    source = {"repo": "https://git.example.com/environments.git"}
+    return document("Pipeline", {"name": app}, source=source, environments=stages)
 
 
 @asynccontextmanager

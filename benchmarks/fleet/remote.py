@@ -18,11 +18,9 @@ from benchmarks.measuring import peak_memory
 from benchmarks.results import require
 from benchmarks.server import launch_server
 from towpath.bus import topics
-from towpath.bus.interface import Reader
 from towpath.cli.terminal.output import tell
 from towpath.client.bus_follower import follow
 from towpath.install.parties import write_settings
-from towpath.model.events.facts import RolloutWaited
 from towpath.model.events.requests import ApproveRequest
 from towpath.runtime.settings.bus import BusSettings
 from towpath.sandbox.processes import python_command
@@ -106,24 +104,13 @@ class RemoteFleet:
         async with fleet.listening(topics.JOURNAL) as journal:
             started = time.perf_counter()
             await fleet.release(APP, version := fleet.next_version())
-            await self.awaiting_approval(journal)
+            await fleet.awaiting_approval(journal)
             await fleet.ask(ApproveRequest(app=APP, version=version, environment=ENVIRONMENT))
             await fleet.successes(journal, 1)
             seconds = time.perf_counter() - started
         await self._require_everywhere(version)
         tell(f"  {len(self.clusters):,} clusters: {seconds:.1f} s")
         return seconds
-
-    async def awaiting_approval(self, journal: Reader) -> None:
-        """Returns once every target is prepared, and nothing else holds the rollout back."""
-        mark = RolloutWaited.event_type.encode()
-        async with asyncio.timeout(PATIENCE):
-            while True:
-                for record in await journal.poll(1):
-                    if mark in (record.value or b""):
-                        waits = self.fleet.installation.open(record, [RolloutWaited]).data.waits
-                        if [wait.gate for wait in waits] == ["approval"]:
-                            return
 
     async def require_present(self) -> None:
         async with follow(self.fleet.installation, []) as follower:

@@ -5,5 +5,5 @@ ROWS = (
     *("one_image", "all_changed", "environments", "many_objects", "large_target", "many_apps", "idle_agent"),
     *("webhook", "over_https"),
     *("next_order", "status_rate", "command_start", "long_journal", "many_clusters", "idle_server"),
-    *("large_environment", "apps_and_clusters", "reconnect"),
+    *("large_environment", "large_views", "apps_and_clusters", "reconnect"),
 )

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import secrets
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -21,16 +20,13 @@ from benchmarks.fleet.installation import Fleet, open_fleet
 from benchmarks.fleet.years import Years, commit_of, digest_of, version_of
 from benchmarks.measuring import interleave
 from benchmarks.results import Result, Series, require
-from benchmarks.server import launch_server
+from benchmarks.server import open_page
 from towpath.bus import topics
 from towpath.bus.keys import PrivateKey
 from towpath.cli.terminal.output import tell
 from towpath.client.bus_follower import follow
 from towpath.client.index.partition import open_index
-from towpath.model.documents.credentials import TOKEN_PREFIX, token_hash
 from towpath.rules.decide import RECENT_RELEASES
-from towpath.runtime.tls import trusting
-from towpath.sandbox.processes import Supervisor
 
 _SIZES = (int(os.environ.get("JOURNAL_ENTRIES", "1000000")), 10_000)
 _APPS = [f"app-{number}" for number in range(10)]
@@ -90,12 +86,10 @@ async def measure(context: Bench) -> list[Result]:
 
 async def _fill(context: Bench, stack: AsyncExitStack, entries: int) -> _Hub:
     fleet, began = await stack.enter_async_context(open_fleet(context)), time.perf_counter()
-    bus, token = fleet.bus, TOKEN_PREFIX + secrets.token_urlsafe(32)
     await fleet.stop_coordinator()
-    await bus.create([topics.index_topic(fleet.installation.partitions)])
-    reader = document("Identity", {"name": "reader"}, tokens=[token_hash(token)], roles=["read"])
+    await fleet.bus.create([topics.index_topic(fleet.installation.partitions)])
     settings, end = fleet.admin_settings.with_name("coordinator.yaml"), datetime.now(UTC) - timedelta(hours=1)
-    years = Years(settings, [*_documents(), reader], _APPS, RECENT_RELEASES, end.replace(microsecond=0))
+    years = Years(settings, _documents(), _APPS, RECENT_RELEASES, end.replace(microsecond=0))
     per_release = years.entries_of_one_app() / years.releases
     years = replace(years, releases=max(RECENT_RELEASES + 3, math.ceil(entries / len(_APPS) / per_release)))
     await years.write(fleet.installation.partitions)
@@ -106,14 +100,7 @@ async def _fill(context: Bench, stack: AsyncExitStack, entries: int) -> _Hub:
     require(written >= entries, "the journal is too short")
     tell(f"wrote and indexed {written:,} entries in {time.perf_counter() - began:.0f} s")
     await _start_and_let_check(fleet)
-    stack.callback((supervisor := Supervisor(fleet.admin_settings.parent / "parts")).kill_all)
-    route = await launch_server(supervisor, fleet)
-    page = aiohttp.ClientSession(
-        route.url,
-        headers={"authorization": f"Bearer {token}"},
-        connector=aiohttp.TCPConnector(ssl=trusting(route.tls.ca_file if route.tls else None)),
-    )
-    return _Hub(fleet, years, await stack.enter_async_context(page))
+    return _Hub(fleet, years, await stack.enter_async_context(open_page(context.supervisor, fleet)))
 
 
 def _documents() -> list[object]:

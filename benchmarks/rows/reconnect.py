@@ -45,7 +45,7 @@ async def _come_back(context: Bench, remote: RemoteFleet) -> float:
         await fleet.release(APP, fleet.next_version())
         started = time.perf_counter()
         await asyncio.gather(*map(context.supervisor.start, remote.servers))
-        await remote.awaiting_approval(journal)
+        await fleet.awaiting_approval(journal)
         seconds = time.perf_counter() - started
     reads = {read for read, _ in (await remote.tell_agents("catch-up")).values()}
     require(min(reads) >= 1 and max(reads) <= _MOST_READS, f"agents read {sorted(reads)} records")
