@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from towpath.bus import topics
 from towpath.bus.interface import MAX_RECORD_BYTES, Message, Offsets, Partition, Reader, Record
 from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer, Unacceptable, open_event
+from towpath.client.entry_links import linked
 from towpath.client.installation import BusInstallation
 from towpath.model.errors import PermanentError
 from towpath.model.events.storage import LARGEST_ENTRY, EntryPart, pieces_of, text_in
@@ -72,7 +73,7 @@ class _JoiningReader(Reader):
                 return []
         records = [whole for record in await self._reader.poll(timeout) if (whole := self._joined(record))]
         self._note_positions()
-        return records
+        return linked(records)
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._unfinished = {name: one for name, one in self._unfinished.items() if name[0] != partition}

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Record
-from towpath.bus.signatures import KEY_HEADER, Unacceptable
+from towpath.bus.signatures import KEY_HEADER, Unacceptable, open_event
 from towpath.client.checkpoints import latest_states
+from towpath.client.entry_links import is_covered
 from towpath.client.entry_parts import journal_reader
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
 from towpath.model.base import content_hash
@@ -25,13 +26,23 @@ class PlacedEntry(NamedTuple):
     event: Event[Fact]
 
 
+def _open_entry(installation: BusInstallation, record: Record, *, by_links: bool = True) -> Event[Fact]:
+    keys = installation.coordinator_keys
+    return open_event(
+        record, installation.name, keys, FACTS, is_verified=by_links and is_covered(record, keys)
+    )
+
+
 def next_in_chain(
-    installation: BusInstallation, partition_state: PartitionState, record: Record
+    installation: BusInstallation, partition_state: PartitionState, record: Record, *, by_links: bool = True
 ) -> Event[Fact] | None:
-    """Moves the record's chain on. None for what a stranger wrote, or wrote again."""
+    """Moves the record's chain on. None for what a stranger wrote, or wrote again.
+
+    With `by_links`, a later entry's signature may stand for its own.
+    """
     place = f"the journal's partition {record.partition.number}, offset {record.offset}"
     try:
-        event = installation.open(record, FACTS)
+        event = _open_entry(installation, record, by_links=by_links)
     except Unacceptable as refusal:
         if refusal.kind in ("unknown-type", "malformed"):
             raise PermanentError(f"{place} was written by a newer Towpath: {refusal}") from None
@@ -90,11 +101,11 @@ async def chain_from(installation: BusInstallation, key: str, start: int) -> Asy
 async def entries_from(
     installation: BusInstallation, starts: Offsets, keys: Collection[str] = ()
 ) -> AsyncGenerator[PlacedEntry]:
-    """From the middle of the journal, so signatures are checked and links are not."""
+    """From the middle of the journal, so each is known to be signed, but not that none is missing."""
     async with aclosing(journal_records(installation, starts, keys)) as records:
         async for record, believing in records:
             try:
-                event = believing.open(record, FACTS)
+                event = _open_entry(believing, record)
             except Unacceptable:
                 continue
             if event.subject == record.key:

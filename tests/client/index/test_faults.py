@@ -19,7 +19,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Message, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
-from towpath.client import installation as installations
+from towpath.client import journal as journal_reading
 from towpath.client.audit.chains import read_chains
 from towpath.client.audit.documents import document_of
 from towpath.client.checkpoints import parts_of
@@ -73,13 +73,13 @@ async def journal(new_journal, entries):
 @pytest.fixture
 def opened(monkeypatch):
     """The journal's records that were verified and parsed."""
-    records, open_event = [], installations.open_event
+    records, open_event = [], journal_reading.open_event
 
-    def counting(record, *rest):
-        records.extend([record] * (record.partition.topic == topics.JOURNAL))
-        return open_event(record, *rest)
+    def counting(record, *rest, **named):
+        records.append(record)
+        return open_event(record, *rest, **named)
 
-    monkeypatch.setattr(installations, "open_event", counting)
+    monkeypatch.setattr(journal_reading, "open_event", counting)
     return records
 
 
@@ -419,6 +419,30 @@ async def test_a_page_that_cannot_wait_says_so_and_the_next_goes_on(journal, has
     assert calls > 10
     assert len(opened) == len(journal.events)
     await Questions(journal).page(cache, Selection(MILESTONES), most=500)
+
+
+async def test_a_page_does_not_wait_for_a_snapshot_and_the_next_has_it(journal, monkeypatch):
+    cache, state, snapshot = await journal.page(), journal.state, IndexStore.snapshot
+    visibility = Visibility(administrator("admin"), state.configuration, state.apps)
+    is_read, asked = asyncio.Event(), []
+
+    async def slow_snapshot(store, stored, pause):
+        asked.append(stored.hash)
+        await is_read.wait()
+        return await snapshot(store, stored, pause)
+
+    async def is_asked_for():
+        assert (await cache.excerpt(visibility, Selection(MILESTONES, "shop"), 5)).is_reading
+        return asked
+
+    monkeypatch.setattr(IndexStore, "snapshot", slow_snapshot)
+    with monkeypatch.context() as hurried:
+        hurried.setattr("towpath.server.web.history.PATIENCE_SECONDS", 0.2)
+        await eventually(is_asked_for)
+    is_read.set()
+
+    await Questions(journal).page(cache, Selection(MILESTONES, "shop"))
+    assert asked.count(asked[0]) == 1
 
 
 async def test_the_page_keeps_few_copies_of_a_large_app(new_journal, entries, monkeypatch):

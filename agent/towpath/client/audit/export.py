@@ -56,7 +56,8 @@ class _Copy:
             async with aclosing(journal_records(self._installation, starts, ())) as records:
                 async for record, believing in records:
                     partition_state = self._partition_states[record.partition]
-                    if next_in_chain(believing, partition_state, record):
+                    # The export carries each entry's own signature, which must therefore be good.
+                    if next_in_chain(believing, partition_state, record, by_links=False):
                         self._spool.write(line_of(record))
                         entry = Message(topics.JOURNAL, record.key, record.value, record.headers)
                         self._largest_entry = max(self._largest_entry, entry.size)

@@ -103,6 +103,7 @@ class HistoryCache:
         self._journal = journal
         self._partitions: dict[int, _Partition] = defaultdict(_Partition)
         self._reading = asyncio.Lock()
+        self._searches: set[asyncio.Task[bool]] = set()
         self._patience = asyncio.timeout(None)
         """Of the call that is reading."""
         self._told: LRUCache[tuple[str, int], tuple[int, list[_Told]]] = LRUCache(
@@ -117,17 +118,32 @@ class HistoryCache:
     async def excerpt(
         self, visibility: Visibility, selection: Selection, most: int, skip: int = 0
     ) -> HistoryExcerpt:
-        search, is_reading = _Search(visibility, selection, skip + most + 1), True
+        search = _Search(visibility, selection, skip + most + 1)
+        # It may outlast its time to finish a snapshot, which the page does not wait for.
+        self._searches.add(searching := asyncio.create_task(self._search_for_a_while(search)))
+        searching.add_done_callback(self._drop)
+        await asyncio.wait([searching], timeout=PATIENCE_SECONDS)
+        is_finished, found = searching.done() and searching.result(), search.found[skip:]
+        return HistoryExcerpt(found[:most], len(found) > most, not is_finished, search.is_cut)
+
+    def _drop(self, searching: asyncio.Task[bool]) -> None:
+        """An error that nobody has waited for is met again by the next search."""
+        self._searches.discard(searching)
+        if not searching.cancelled():
+            searching.exception()
+
+    async def _search_for_a_while(self, search: _Search) -> bool:
+        """Says whether it has finished."""
         with suppress(TimeoutError, IndexDamaged):
             async with asyncio.timeout(PATIENCE_SECONDS) as patience, self._reading:
                 self._patience = patience
                 try:
                     await self._search(search)
                 except IndexDamaged:
-                    await self._search(search := _Search(visibility, selection, search.most))
-                is_reading = False
-        found = search.found[skip:]
-        return HistoryExcerpt(found[:most], len(found) > most, is_reading, search.is_cut)
+                    search.found, search.examined, search.is_cut = [], 0, False
+                    await self._search(search)
+                return True
+        return False
 
     async def _search(self, search: _Search) -> None:
         app, installation = search.selection.app, self._journal.installation

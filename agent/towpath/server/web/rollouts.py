@@ -1,5 +1,6 @@
 """One rollout's page: its gates, its timeline, and for a release or a removal the diff and the decision."""
 
+import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -64,7 +65,6 @@ async def of_release(page_request: PageRequest) -> PageContent:
     app, caches, named = page_request.app, page_request.caches, page_request.request.path_params
     version, environment = named["version"], named["environment"]
     selection = Selection(MILESTONES, app, [environment], [version])
-    excerpt = await caches.history.excerpt(page_request.visibility, selection, _MOST_EVENTS)
 
     async def candidate() -> Candidate:
         state = await caches.archive.state(app, version)
@@ -89,7 +89,10 @@ async def of_release(page_request: PageRequest) -> PageContent:
         plans = await _plans(page_request, diff, state.rollout_of(version, environment))
         return _Gathered(stop, world.now, views, plans)
 
-    gathered = await page_request.shared([app], gather)
+    gathered, excerpt = await asyncio.gather(
+        page_request.shared([app], gather),
+        caches.history.excerpt(page_request.visibility, selection, _MOST_EVENTS),
+    )
     views = _for_viewer(page_request, gathered, await candidate())
     return PageContent("promotion", views | {"excerpt": excerpt}, excerpt.is_reading)
 
