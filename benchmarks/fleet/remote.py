@@ -23,6 +23,7 @@ from towpath.client.bus_follower import follow
 from towpath.install.parties import write_settings
 from towpath.model.events.requests import ApproveRequest
 from towpath.runtime.settings.bus import BusSettings
+from towpath.sandbox.kafka import KAFKA
 from towpath.sandbox.processes import python_command
 
 APP, ENVIRONMENT = "shop", "prod"
@@ -101,7 +102,7 @@ class RemoteFleet:
     async def time_release(self) -> float:
         """It is approved as soon as it asks for that."""
         fleet = self.fleet
-        async with fleet.listening(topics.JOURNAL) as journal:
+        async with fleet.listening(topics.JOURNAL) as journal, self.telling_cores("in a release"):
             started = time.perf_counter()
             await fleet.release(APP, version := fleet.next_version())
             await fleet.awaiting_approval(journal)
@@ -136,6 +137,25 @@ class RemoteFleet:
         require(process, f"{name} has died; see {self._supervisor.log(name)}")
         assert process
         return process
+
+    @asynccontextmanager
+    async def telling_cores(self, work: str) -> AsyncIterator[None]:
+        """What each kind of process takes meanwhile."""
+        kinds = {
+            "servers": list(map(self.process, self.servers)),
+            "stand-ins": [psutil.Process(one.pid) for one in self._workers],
+            "coordinator": [self.process(self.coordinator)],
+            "Kafka": list(map(self.process, self._supervisor.of_kind(KAFKA))),
+        }
+
+        def used(kind: str) -> float:
+            return sum(sum(one.cpu_times()[:2]) for one in kinds[kind])
+
+        began, before = time.perf_counter(), {kind: used(kind) for kind in kinds}
+        yield
+        seconds = time.perf_counter() - began
+        cores = (f"{kind} {(used(kind) - before[kind]) / seconds:.2f}" for kind in kinds)
+        tell(f"  cores {work}: {', '.join(cores)}")
 
     def peak_mebibytes(self, *names: str) -> float:
         """Of the largest, since its start."""

@@ -4,9 +4,12 @@ It is approved as soon as it asks for that. The sizes run one after the other, o
 larger would take the smaller's time.
 """
 
+import asyncio
+
 from benchmarks.bench import Bench
 from benchmarks.fleet.remote import open_remote_fleet
 from benchmarks.results import Result, Series
+from towpath.bus.https.protocol import LONGEST_WAIT_SECONDS
 
 LARGE, SMALL = 10_000, 1000
 
@@ -23,6 +26,8 @@ async def measure(context: Bench) -> list[Result]:
             remote.peak_mebibytes(*remote.servers),
         )
         partitions = await remote.partitions()
+        async with remote.telling_cores("at rest"):
+            await asyncio.sleep(LONGEST_WAIT_SECONDS)
     context.stop()
     work = f"one release to {LARGE:,} clusters over HTTPS, with an approval"
     measured = Series(f"{LARGE:,} clusters", seconds)
