@@ -44,21 +44,22 @@ class _LinkedRecord(Record):
     run: _Run = field(compare=False, repr=False)
 
 
-def is_covered(record: Record, trusted_keys: Container[str]) -> bool:
+def is_covered(record: Record) -> bool:
     """By the signature of the key that it names. If not, its own may still be good."""
-    if not isinstance(record, _LinkedRecord) or (run := record.run).signer not in trusted_keys:
-        return False
-    return record.headers.get(KEY_HEADER) == run.signer and record.value in run.covered
+    return isinstance(record, _LinkedRecord) and record.value in record.run.covered
 
 
-def linked(records: Sequence[Record]) -> list[Record]:
-    """The same records. A run is checked when one of its records is first opened."""
+def linked(records: Sequence[Record], present_keys: Container[str]) -> list[Record]:
+    """The same records. A run is checked when one of its records is first opened.
+
+    A former key makes no runs: what a thief signs with it today would cover records from its own time.
+    """
     runs, found = dict[tuple[Partition, str, str], _Run](), list[Record]()
     for one in records:
-        if one.partition.topic != topics.JOURNAL:
+        signer = one.headers.get(KEY_HEADER, "")
+        if one.partition.topic != topics.JOURNAL or signer not in present_keys:
             found.append(one)
             continue
-        signer = one.headers.get(KEY_HEADER, "")
         run = runs.get(name := (one.partition, one.key, signer))
         if run is None or len(run.records) == LONGEST_RUN:
             run = runs[name] = _Run(signer)

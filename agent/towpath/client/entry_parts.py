@@ -46,7 +46,7 @@ async def journal_reader(installation: BusInstallation, starts: Offsets) -> Asyn
     So that offset finds the entry again, the next one skips it, and `positions` never lie within it.
     """
     async with installation.bus.reader(starts) as reader:
-        yield _JoiningReader(reader, installation.name)
+        yield _JoiningReader(reader, installation)
 
 
 @dataclass
@@ -58,7 +58,7 @@ class _Unfinished:
 
 
 class _JoiningReader(Reader):
-    def __init__(self, reader: Reader, installation: str) -> None:
+    def __init__(self, reader: Reader, installation: BusInstallation) -> None:
         self._reader, self._installation = reader, installation
         self._unfinished: dict[tuple[Partition, str, str, str], _Unfinished] = {}
         self.positions = reader.positions
@@ -73,7 +73,7 @@ class _JoiningReader(Reader):
                 return []
         records = [whole for record in await self._reader.poll(timeout) if (whole := self._joined(record))]
         self._note_positions()
-        return linked(records)
+        return linked(records, self._installation.coordinator_keys)
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._unfinished = {name: one for name, one in self._unfinished.items() if name[0] != partition}
@@ -104,7 +104,7 @@ class _JoiningReader(Reader):
         signer = record.headers.get(KEY_HEADER, "")
         try:
             # Whom to believe is decided on the whole.
-            part = open_event(record, self._installation, [signer], [EntryPart]).data
+            part = open_event(record, self._installation.name, [signer], [EntryPart]).data
         except Unacceptable:
             return record
         name = (record.partition, record.key, signer, part.signature)

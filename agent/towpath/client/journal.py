@@ -27,9 +27,9 @@ class PlacedEntry(NamedTuple):
 
 
 def _open_entry(installation: BusInstallation, record: Record, *, by_links: bool = True) -> Event[Fact]:
-    keys = installation.coordinator_keys
+    is_verified = by_links and is_covered(record)
     return open_event(
-        record, installation.name, keys, FACTS, is_verified=by_links and is_covered(record, keys)
+        record, installation.name, installation.coordinator_keys, FACTS, is_verified=is_verified
     )
 
 

@@ -7,13 +7,15 @@ import pytest
 
 from tests.client.audit.journals import PIPELINE, Journal
 from tests.client.audit.test_large_entries import history
-from towpath.bus import signatures
+from towpath.bus import signatures, topics
 from towpath.bus.keys import PrivateKey, is_signed_by
-from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER
+from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer
 from towpath.client import entry_links
 from towpath.client.audit.export import export_once
+from towpath.client.checkpoints import parts_of
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
+from towpath.rules.partition import PartitionState
 
 
 @pytest.fixture
@@ -76,6 +78,18 @@ async def test_a_hash_in_an_entrys_text_covers_nothing(journal, store):
     quoting = signed_by(journal.signer.key, replace(last, value=json.dumps(fields).encode()))
 
     assert await history(await store([*earlier, forgery, quoting])) == [one.id for one in journal.events]
+
+
+async def test_what_a_former_key_signs_later_covers_nothing(journal, store):
+    *earlier, last = journal.messages
+    forgery, former, present = forged(last), journal.signer.key, Signer(PrivateKey(), "towpath", "test")
+    cover = signed_by(former, forged(last, previous=content_hash(forgery.value)))
+    state = PartitionState(signers={former.public: len(journal.messages) + 1})
+    checkpoint = [present.message(topics.CHECKPOINTS, "0", part, 0) for part in parts_of(state, 0)]
+    stored = await store([*earlier, forgery, last, cover, *checkpoint])
+    stored.settings = stored.settings.model_copy(update={"coordinator_keys": [present.key.public]})
+
+    assert await history(stored) == [one.id for one in journal.events]
 
 
 async def test_an_altered_entry_stops_a_reader(journal, store):

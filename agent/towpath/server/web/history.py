@@ -121,16 +121,10 @@ class HistoryCache:
         search = _Search(visibility, selection, skip + most + 1)
         # It may outlast its time to finish a snapshot, which the page does not wait for.
         self._searches.add(searching := asyncio.create_task(self._search_for_a_while(search)))
-        searching.add_done_callback(self._drop)
+        searching.add_done_callback(self._searches.discard)
         await asyncio.wait([searching], timeout=PATIENCE_SECONDS)
         is_finished, found = searching.done() and searching.result(), search.found[skip:]
         return HistoryExcerpt(found[:most], len(found) > most, not is_finished, search.is_cut)
-
-    def _drop(self, searching: asyncio.Task[bool]) -> None:
-        """An error that nobody has waited for is met again by the next search."""
-        self._searches.discard(searching)
-        if not searching.cancelled():
-            searching.exception()
 
     async def _search_for_a_while(self, search: _Search) -> bool:
         """Says whether it has finished."""
