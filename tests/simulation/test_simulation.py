@@ -139,3 +139,9 @@ def test_a_rule_that_is_broken_on_purpose_is_caught(promise, rule, broken, first
         for seed in range(first, first + 500):
             print(f"seed {seed}")
             History(seed).run()
+
+
+def test_a_waiting_promotion_keeps_nothing_recalled_where_the_rollback_ran_out_of_time():
+    history = History(14650)
+    history.run()
+    assert "a target must first catch up, to drop what is recalled" in history.told()

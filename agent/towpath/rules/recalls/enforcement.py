@@ -78,8 +78,17 @@ def _delays_catch_up(state: AppState, rollout: Rollout, coverage: Coverage, worl
     known = (
         there.targets.get(one.name) for one in behind if one.name in rollout.legs and not world.absence(one)
     )
-    # Where the release has failed, this rollout may be what repairs it.
-    return any(one and one.order.phase != "failed" and coverage.running_at(one) for one in known)
+    return any(one and _may_catch_up(one, world) and coverage.running_at(one) for one in known)
+
+
+def _may_catch_up(there: TargetState, world: World) -> bool:
+    """Where the release has failed, another rollout may be what repairs it.
+
+    A rollback may only have run out of time while its agent was away, so a catch-up gets one try.
+    """
+    if there.order.phase != "failed":
+        return True
+    return there.kind in ("rollback", "restore") and world.now - there.order.at >= RETRY_AFTER
 
 
 def due_to_go_back(state: AppState, environment: str, coverage: Coverage, world: World) -> dict[str, Recall]:
