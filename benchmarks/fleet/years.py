@@ -19,10 +19,10 @@ from towpath.bus.connection import open_bus
 from towpath.bus.interface import Message, partition_of
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
-from towpath.client.checkpoints import parts_of
 from towpath.client.index.building import IndexBuilder
 from towpath.client.index.partition import open_index
 from towpath.client.installation import find_installation
+from towpath.client.journal.checkpoints import parts_of
 from towpath.model.base import content_hash
 from towpath.model.events.configure import ConfigureRequest
 from towpath.model.events.promotion import Promotion

@@ -16,7 +16,7 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import KEY_HEADER, Signer
 from towpath.client.bus_follower import follow
 from towpath.client.installation import find_installation
-from towpath.client.journal import read_history
+from towpath.client.journal.reading import read_history
 from towpath.client.requests import send
 from towpath.coordinator.process import provide_topics, run_coordinator
 from towpath.model.events.configure import ConfigureRequest

@@ -8,7 +8,7 @@ from tests.support.retention import expire
 from tests.support.waiting import eventually
 from towpath.bus import topics
 from towpath.client import requests
-from towpath.client.checkpoints import latest_states
+from towpath.client.journal.checkpoints import latest_states
 from towpath.coordinator import partition
 from towpath.model.errors import TemporaryError
 from towpath.model.events import facts

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from tests.drills.traffic import BAD_IMAGE, ENVIRONMENTS, PLANNED_IMAGE
 from tests.support.services import run
 from tests.support.waiting import PATIENCE, eventually
-from towpath.client.journal import read_history
+from towpath.client.journal.reading import read_history
 from towpath.coordinator.routes import stored_orders
 from towpath.images.addresses import keeping_tag
 from towpath.model.events import facts

@@ -3,7 +3,7 @@
 import json
 
 from tests.drills.traffic import pause
-from towpath.client.journal import read_history
+from towpath.client.journal.reading import read_history
 from towpath.model.events.facts import ReleaseAccepted
 from towpath.sandbox.processes import Part, python_command
 from towpath.sandbox.repository import Repository

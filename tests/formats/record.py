@@ -16,9 +16,9 @@ from towpath.bus.connection import open_bus
 from towpath.bus.signatures import Signer
 from towpath.client.audit.export_file import line_of
 from towpath.client.bus_follower import follow
-from towpath.client.checkpoints import parts_of
-from towpath.client.entry_parts import stored_as
 from towpath.client.installation import find_installation
+from towpath.client.journal.checkpoints import parts_of
+from towpath.client.journal.parts import stored_as
 from towpath.coordinator.process import provide_topics
 from towpath.model.documents.notification import Bookmark, Notice, SenderClaim
 from towpath.model.events.checks import CheckGiven, CheckVoided

@@ -15,9 +15,9 @@ from towpath.bus.signatures import open_event
 from towpath.client.audit.export import verify_bus
 from towpath.client.audit.export_file import Trust, open_export
 from towpath.client.bus_follower import follow
-from towpath.client.checkpoints import latest_states
 from towpath.client.installation import find_installation
-from towpath.client.journal import read_history
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.reading import read_history
 from towpath.client.requests import send
 from towpath.coordinator.journal_import import import_journal
 from towpath.coordinator.process import run_coordinator

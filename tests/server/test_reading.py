@@ -8,7 +8,7 @@ from tests.coordinator.conftest import document
 from tests.server.harness import DEV, SOURCE, event, on
 from tests.support.waiting import PATIENCE, eventually
 from towpath.client.bus_follower import follow
-from towpath.client.journal import read_history
+from towpath.client.journal.reading import read_history
 from towpath.model.errors import PermanentError
 from towpath.model.events import facts
 from towpath.model.events.api import LONGEST_WAIT_SECONDS

@@ -15,8 +15,8 @@ from towpath.bus import topics
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import KEY_HEADER
 from towpath.client.bus_follower import follow
-from towpath.client.checkpoints import latest_states
-from towpath.client.journal import find_entry
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.reading import find_entry
 from towpath.client.requests import send_event
 from towpath.coordinator.intake import IDLE_REQUESTS_JOURNALED
 from towpath.model.documents.credentials import token_hash

@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Reader, Record
 from towpath.bus.signatures import Refusals
-from towpath.client.checkpoints import latest_states
-from towpath.client.entry_parts import journal_reader
 from towpath.client.follower import Follower
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
-from towpath.client.journal import PlacedEntry, next_in_chain
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.parts import journal_reader
+from towpath.client.journal.reading import PlacedEntry, next_in_chain
 from towpath.client.presence import PRESENCE, BusPresence
 from towpath.client.roll_calls import HEARTBEATS, likely_start, since_roll_call
 from towpath.client.served_follower import follow_server

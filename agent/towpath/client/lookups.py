@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from towpath.client.bus_follower import follow
 from towpath.client.follower import Follower
 from towpath.client.installation import Installation
-from towpath.client.journal import find_entry
+from towpath.client.journal.reading import find_entry
 from towpath.client.roll_calls import COORDINATOR
 from towpath.model.documents.validation import suggestion
 from towpath.model.errors import InputError

@@ -11,7 +11,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Bus, Message, Record
 from towpath.bus.signatures import KEY_HEADER, Refusals, Signer, Unacceptable, open_event
 from towpath.client.installation import BusInstallation
-from towpath.client.journal import find_entry
+from towpath.client.journal.reading import find_entry
 from towpath.client.requests import VALIDITY
 from towpath.coordinator.pacing import Pacing
 from towpath.coordinator.routes import topics_asked_for

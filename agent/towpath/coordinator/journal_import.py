@@ -16,9 +16,9 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer, Unacceptable
 from towpath.client.audit.export_file import SEAL, Export, Trust
 from towpath.client.audit.verifier import Seal, Verifier
-from towpath.client.checkpoints import parts_of
-from towpath.client.entry_parts import journal_reader, stored_as
 from towpath.client.installation import BusInstallation, find_installation
+from towpath.client.journal.checkpoints import parts_of
+from towpath.client.journal.parts import journal_reader, stored_as
 from towpath.client.presence import BusPresence
 from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.transaction import Transaction

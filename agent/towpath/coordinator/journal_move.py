@@ -20,8 +20,8 @@ from towpath.bus.signatures import Signer
 from towpath.client.audit.export import export_once
 from towpath.client.audit.export_file import Trust, open_export
 from towpath.client.audit.verifier import Seal
-from towpath.client.checkpoints import latest_states
 from towpath.client.installation import BusInstallation, find_installation
+from towpath.client.journal.checkpoints import latest_states
 from towpath.client.roll_calls import COORDINATOR
 from towpath.coordinator.journal_import import import_journal
 from towpath.coordinator.routes import moved_orders

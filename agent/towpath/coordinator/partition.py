@@ -14,8 +14,8 @@ from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Reader, Record, Writer
 from towpath.bus.signatures import Unacceptable
 from towpath.client.bus_follower import replay
-from towpath.client.checkpoints import latest_states, parts_of
-from towpath.client.entry_parts import journal_reader
+from towpath.client.journal.checkpoints import latest_states, parts_of
+from towpath.client.journal.parts import journal_reader
 from towpath.coordinator import metrics
 from towpath.coordinator.backlog import LARGE_BATCH, Backlog
 from towpath.coordinator.intake import CoordinatorContext, Intake

@@ -11,8 +11,8 @@ from structlog.typing import FilteringBoundLogger
 from towpath.bus import topics
 from towpath.bus.interface import Message, Offsets, Writer
 from towpath.bus.signatures import Signer
-from towpath.client.entry_parts import stored_as
 from towpath.client.installation import BusInstallation
+from towpath.client.journal.parts import stored_as
 from towpath.coordinator import metrics, routes
 from towpath.model.base import content_hash
 from towpath.model.events import facts

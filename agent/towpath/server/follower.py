@@ -12,7 +12,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Bus, Partition
 from towpath.client.bus_follower import BusFollower, follow_bus
 from towpath.client.installation import BusInstallation, find_installation
-from towpath.client.journal import PlacedEntry, entries_from
+from towpath.client.journal.reading import PlacedEntry, entries_from
 from towpath.model.errors import TemporaryError
 from towpath.runtime.retry import retry
 from towpath.runtime.settings.process import Settings

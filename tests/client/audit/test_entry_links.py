@@ -10,9 +10,9 @@ from tests.client.audit.test_large_entries import history
 from towpath.bus import signatures, topics
 from towpath.bus.keys import PrivateKey, is_signed_by
 from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer
-from towpath.client import entry_links
 from towpath.client.audit.export import export_once
-from towpath.client.checkpoints import parts_of
+from towpath.client.journal import links
+from towpath.client.journal.checkpoints import parts_of
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
 from towpath.rules.partition import PartitionState
@@ -47,7 +47,7 @@ async def test_few_signatures_are_verified(journal, store, monkeypatch):
         verified.append(arguments)
         return is_signed_by(*arguments)
 
-    for module in (signatures, entry_links):
+    for module in (signatures, links):
         monkeypatch.setattr(module, "is_signed_by", counting)
 
     assert await history(stored) == [one.id for one in journal.events]
@@ -58,7 +58,7 @@ async def test_few_signatures_are_verified(journal, store, monkeypatch):
 async def test_forged_entries_that_link_well_are_skipped_wherever_they_stand(
     journal, store, has_own_key, monkeypatch
 ):
-    monkeypatch.setattr(entry_links, "LONGEST_RUN", 5)
+    monkeypatch.setattr(links, "LONGEST_RUN", 5)
     messages, stranger = [], PrivateKey()
     for message, event in zip(journal.messages, journal.events, strict=True):
         first = forged(message)

@@ -14,9 +14,9 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer, Unacceptable
 from towpath.client.audit.export import export_once, verify_bus, verify_export
 from towpath.client.bus_follower import follow
-from towpath.client.entry_parts import journal_reader, stored_as
 from towpath.client.installation import connect
-from towpath.client.journal import entries_from, read_history
+from towpath.client.journal.parts import journal_reader, stored_as
+from towpath.client.journal.reading import entries_from, read_history
 from towpath.model.events.catalog import FACTS
 from towpath.model.events.facts import RolloutOpened
 

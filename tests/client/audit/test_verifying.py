@@ -11,8 +11,8 @@ from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
 from towpath.client.audit.export import verify_bus, verify_export, witnesses_in
 from towpath.client.audit.export_file import SEAL, Trust, line_of
-from towpath.client.checkpoints import parts_of
 from towpath.client.installation import connect
+from towpath.client.journal.checkpoints import parts_of
 from towpath.model.errors import InputError
 from towpath.model.events.storage import ExportSealed
 

@@ -15,12 +15,12 @@ from tests.rules.fleet import Fleet
 from towpath.bus import topics
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
-from towpath.client.entry_parts import stored_as
 from towpath.client.index.building import IndexBuilder
 from towpath.client.index.partition import open_index
 from towpath.client.index.questions import find_events, read_past, record_of
 from towpath.client.index.replay import replay
 from towpath.client.installation import BusInstallation
+from towpath.client.journal.parts import stored_as
 from towpath.model.base import content_hash
 from towpath.model.events.facts import TargetReported
 from towpath.model.events.requests import SYSTEM

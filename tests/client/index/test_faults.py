@@ -19,14 +19,14 @@ from towpath.bus import topics
 from towpath.bus.interface import Message, Partition
 from towpath.bus.keys import PrivateKey
 from towpath.bus.signatures import Signer
-from towpath.client import journal as journal_reading
 from towpath.client.audit.chains import read_chains
 from towpath.client.audit.documents import document_of
-from towpath.client.checkpoints import parts_of
 from towpath.client.index import building
 from towpath.client.index.partition import PartitionIndex, open_index
 from towpath.client.index.replay import replayed
 from towpath.client.index.store import HEAD, IndexStore
+from towpath.client.journal import reading as journal_reading
+from towpath.client.journal.checkpoints import parts_of
 from towpath.coordinator import indexer
 from towpath.install.doctor import index as doctor
 from towpath.model.errors import PermanentError
@@ -256,7 +256,7 @@ async def test_what_strangers_write_to_either_topic_is_passed_over(new_journal, 
 
 
 async def test_entries_snapshots_and_heads_may_all_be_in_parts(new_journal, entries, opened, monkeypatch):
-    monkeypatch.setattr("towpath.client.entry_parts.MAX_RECORD_BYTES", 900)
+    monkeypatch.setattr("towpath.client.journal.parts.MAX_RECORD_BYTES", 900)
     monkeypatch.setattr("towpath.model.events.storage.PART_SIZE", 300)
     journal = await new_journal(partitions=1)
     await journal.add(entries)

@@ -8,7 +8,7 @@ from towpath.cli.terminal.output import tell
 from towpath.client.bus_follower import follow
 from towpath.client.follower import Follower
 from towpath.client.installation import connect
-from towpath.client.journal import read_history
+from towpath.client.journal.reading import read_history
 from towpath.client.lookups import (
     candidate_of,
     changes_cited,

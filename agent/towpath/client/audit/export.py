@@ -17,9 +17,9 @@ from towpath.bus.interface import Message, Partition
 from towpath.bus.signatures import Signer
 from towpath.client.audit.export_file import SEAL, Trust, header_line, line_of, open_export
 from towpath.client.audit.verifier import Verification, Verifier
-from towpath.client.checkpoints import latest_states
 from towpath.client.installation import BusInstallation, find_installation
-from towpath.client.journal import journal_records, next_in_chain
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.reading import journal_records, next_in_chain
 from towpath.model.errors import InputError, PermanentError, TemporaryError
 from towpath.model.events.storage import ExportSealed, Head
 from towpath.rules.partition import PartitionState

@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
-from towpath.client.entry_parts import journal_reader
 from towpath.client.index.store import IndexDamaged, IndexStore, Pause
 from towpath.client.installation import BusInstallation
-from towpath.client.journal import Belief, next_in_chain
+from towpath.client.journal.parts import journal_reader
+from towpath.client.journal.reading import Belief, next_in_chain
 from towpath.model.base import content_hash
 from towpath.model.errors import TowpathError
 from towpath.model.events.envelope import Event

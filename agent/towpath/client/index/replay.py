@@ -10,7 +10,7 @@ from towpath.bus.interface import Partition
 from towpath.client.index.partition import PartitionIndex, open_index
 from towpath.client.index.store import IndexDamaged
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
-from towpath.client.journal import journal_records, next_in_chain
+from towpath.client.journal.reading import journal_records, next_in_chain
 from towpath.client.updates import entry_of
 from towpath.model.errors import TowpathError
 from towpath.model.events.envelope import Event

@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, NonNegativeInt
 from towpath.client.bus_follower import BusFollower
 from towpath.client.follower import Follower
 from towpath.client.index.replay import replayed
-from towpath.client.journal import chain_from, read_history
+from towpath.client.journal.reading import chain_from, read_history
 from towpath.client.roll_calls import COORDINATOR
 from towpath.client.updates import Snapshot, Update
 from towpath.model.base import Model, canonical_json, content_hash

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, get_args
 from towpath.bus import topics
 from towpath.bus.interface import Partition, Reader, Record
 from towpath.bus.signatures import KEY_HEADER
-from towpath.client.checkpoints import latest_states
-from towpath.client.entry_parts import journal_reader
-from towpath.client.journal import next_in_chain
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.parts import journal_reader
+from towpath.client.journal.reading import next_in_chain
 from towpath.client.roll_calls import COORDINATOR
 from towpath.model.base import canonical_json, content_hash
 from towpath.model.documents.notification import Bookmark, Notice, Occasion

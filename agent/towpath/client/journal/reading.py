@@ -8,10 +8,10 @@ from typing import NamedTuple
 from towpath.bus import topics
 from towpath.bus.interface import Offsets, Partition, Record
 from towpath.bus.signatures import KEY_HEADER, Unacceptable, open_event
-from towpath.client.checkpoints import latest_states
-from towpath.client.entry_links import is_covered
-from towpath.client.entry_parts import journal_reader
 from towpath.client.installation import BusInstallation, Installation, ServedInstallation
+from towpath.client.journal.checkpoints import latest_states
+from towpath.client.journal.links import is_covered
+from towpath.client.journal.parts import journal_reader
 from towpath.model.base import content_hash
 from towpath.model.errors import PermanentError
 from towpath.model.events.catalog import FACTS

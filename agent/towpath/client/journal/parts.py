@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from towpath.bus import topics
 from towpath.bus.interface import MAX_RECORD_BYTES, Message, Offsets, Partition, Reader, Record
 from towpath.bus.signatures import KEY_HEADER, SIGNATURE_HEADER, Signer, Unacceptable, open_event
-from towpath.client.entry_links import linked
 from towpath.client.installation import BusInstallation
+from towpath.client.journal.links import linked
 from towpath.model.errors import PermanentError
 from towpath.model.events.storage import LARGEST_ENTRY, EntryPart, pieces_of, text_in
 

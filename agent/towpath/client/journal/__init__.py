@@ -1,0 +1,1 @@
+"""The journal as it lies on the bus: its entries, their parts and links, and checkpoints."""
