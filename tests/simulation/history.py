@@ -219,7 +219,9 @@ class History:
         self._pass_until_quiet()
 
     def _pass_until_quiet(self):
-        for _ in range(50):
+        # Where windows open once an hour, each rollout in a queue takes an hour more.
+        queued = len(self.fleet.partition_state.app(APP).open_rollouts())
+        for _ in range(50 + 6 * queued):
             rollouts = self.fleet.partition_state.app(APP).open_rollouts()
             # Windows open and shut for ever in front of one that waits for a person.
             unattended = (one for one in rollouts if not any(wait.needs_person for wait in one.waits))

@@ -145,3 +145,15 @@ def test_a_waiting_promotion_keeps_nothing_recalled_where_the_rollback_ran_out_o
     history = History(14650)
     history.run()
     assert "a target must first catch up, to drop what is recalled" in history.told()
+
+
+def test_preparing_a_removal_leaves_the_plan_that_waives_a_releases_approval():
+    history = History(25076)
+    history.run()
+    assert "SUPERSEDED 1 went in instead\nshop 1 in dev: needs no approval" in history.told()
+
+
+def test_a_long_queue_gets_through_hourly_windows():
+    history = History(27056)
+    history.run()
+    assert "shop 12 in dev: SUCCEEDED" in history.told()
