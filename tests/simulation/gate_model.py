@@ -25,7 +25,7 @@ class GateModel:
                 preparation = fact.report.preparation
                 self._digests[preparation.render] = {use.digest for use in preparation.images}
                 self._planned[fact.version, fact.target] = preparation.render
-            case facts.TargetsOrdered(action="prepare") if fact.kind != "remove":
+            case facts.TargetsOrdered(action="prepare", kind="release"):
                 self._planned |= {(fact.version, target): None for target in fact.targets}
             case facts.RolloutStarted(kind="release") if self._model.plans[fact.environment].check:
                 self._promise((fact.version, fact.environment) in self._passed, "checks")

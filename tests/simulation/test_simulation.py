@@ -147,10 +147,12 @@ def test_a_waiting_promotion_keeps_nothing_recalled_where_the_rollback_ran_out_o
     assert "a target must first catch up, to drop what is recalled" in history.told()
 
 
-def test_preparing_a_removal_leaves_the_plan_that_waives_a_releases_approval():
-    history = History(25076)
+@pytest.mark.parametrize(("seed", "kind"), [(25076, "remove"), (36341, "dry-run")])
+def test_preparing_something_else_leaves_the_plan_that_waives_a_releases_approval(seed, kind):
+    history = History(seed)
     history.run()
-    assert "SUPERSEDED 1 went in instead\nshop 1 in dev: needs no approval" in history.told()
+    _, _, afterwards = history.told().partition(f"shop 1 in dev ({kind}): prepare")
+    assert "shop 1 in dev: needs no approval" in afterwards
 
 
 def test_a_long_queue_gets_through_hourly_windows():
