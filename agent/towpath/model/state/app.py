@@ -233,6 +233,8 @@ class Current(Model):
 
 class EnvironmentState(Mutable):
     current: Current | None = None
+    removed: Current | None = None
+    """What was current until the app was removed from here, while nothing else is."""
     history: list[str] = Field(default_factory=list)
     """The versions that were current, oldest first, without those that a rollback undid."""
     targets: dict[str, TargetState] = Field(default_factory=dict)
@@ -246,6 +248,11 @@ class EnvironmentState(Mutable):
     rollback: RolledBack | None = None
     """The last one, until a release starts here."""
     suspensions: list[Suspension] = Field(default_factory=list)
+
+    @property
+    def last_current(self) -> Current | None:
+        """The last good rollout. A removal does not change which that is."""
+        return self.current or self.removed
 
     def suspensions_of(self, cluster: str) -> list[Suspension]:
         return [one for one in self.suspensions if one.covers(cluster)]

@@ -120,7 +120,7 @@ def end(state: AppState, rollout: Rollout, fact: facts.RolloutEnded, at: datetim
     elif rollout.kind == "rollback" and has_gone_back:
         _make_current(state, rollout, at)
     elif rollout.kind == "remove" and has_gone_back:
-        state.environments[rollout.environment].current = None
+        _vacate(state.environments[rollout.environment])
     if rollout.kind in ("release", "catch-up", "rollback") and (
         passed := release.passed(rollout.environment)
     ):
@@ -178,7 +178,7 @@ def _spend_checks(state: AppState, rollout: Rollout) -> None:
 
 
 def _replaced_by(passed: Pass, visit: Visit, state: AppState, rollout: Rollout) -> dict[int, Pass]:
-    current, earlier = state.environments[rollout.environment].current, visit.passed
+    current, earlier = state.environments[rollout.environment].last_current, visit.passed
     if earlier is None or current is None or current.version != rollout.version:
         return {}
     shared = passed.renders.keys() & earlier.renders.keys()
@@ -246,7 +246,11 @@ def forget(state: AppState, fact: facts.TargetsForgotten) -> None:
     for name in fact.targets:
         del environment.targets[name]
     if fact.vacates:
-        environment.current = None
+        _vacate(environment)
+
+
+def _vacate(environment: EnvironmentState) -> None:
+    environment.current, environment.removed = None, environment.last_current
 
 
 def doubt_all(state: AppState, fact: facts.JournalRestored) -> None:
@@ -265,6 +269,7 @@ def _make_current(state: AppState, rollout: Rollout, at: datetime) -> None:
     if rollout.kind == "rollback" and version in history:
         history = history[: history.index(version)]
     environment.history = [*(one for one in history if one != version), version][-REMEMBERED_HISTORY:]
+    environment.removed = None
     environment.current = Current(
         version=version,
         since=at,

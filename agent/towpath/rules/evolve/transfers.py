@@ -23,7 +23,8 @@ def transfer(state: AppState, fact: facts.TargetsTransferred, at: datetime) -> N
         one for one in giver.suspensions if any(map(one.covers, clusters)) and one not in taker.suspensions
     ]
     if fact.is_rename and not giver.targets:
-        giver.current, giver.history, giver.rollback, giver.suspensions = None, [], None, []
+        giver.current = giver.removed = giver.rollback = None
+        giver.history, giver.suspensions = [], []
 
 
 def former_name(state: AppState, fact: facts.TargetsTransferred) -> FormerName:

@@ -80,7 +80,7 @@ def rollback(context: RequestContext, request: RollbackRequest) -> Decision:
         message = f"the rollback of {app} to {title} in {where} is being planned"
         details = [f"it would be refused: {one}" for one in obstacles]
         return accept([opening], message, details=details, rollout=opening.rollout)
-    current = state.environment(name).current
+    current = state.environment(name).last_current
     undoes_values = (
         current is not None
         and current.version == version

@@ -29,7 +29,7 @@ def default_destination(state: AppState, environment: str, targets: Collection[s
     version = going_in or (latest.holds.version if latest and latest.holds else None)
     if version is None or version not in there.history:
         return Destination(there.history[-1]) if there.history else None
-    if current := there.current:
+    if current := there.last_current:
         is_since = going_in or (latest is not None and latest.order.rank >= current.first_order)
         if version != current.version and is_since:
             return Destination(current.version)
@@ -60,7 +60,7 @@ def can_go_back(state: AppState, environment: str, configuration: Configuration)
 
 def has_other_objects(state: AppState, environment: str, targets: Collection[str]) -> bool:
     """The current release was promoted again under other values, and that has not become current."""
-    current = state.environment(environment).current
+    current = state.environment(environment).last_current
     if current is None or (passed := state.releases[current.version].passed(environment)) is None:
         return False
     renders = {
