@@ -265,7 +265,7 @@ class Model:
         """Only a restore keeps the claim of the rollout before, and only where there is a way back."""
         name, last = run.plan.name, self.last_run.get(run.plan.name)
         if run.kind == "restore":
-            return last.returnable & last.clusters
+            return {one for one in last.returnable & last.clusters if not self.is_suspended(name, {one})}
         if last and last.owed is None and not self._fleet.unread:
             records = {
                 one: self._fleet.agents[one].records.get((APP, name, name, "target")) for one in run.clusters

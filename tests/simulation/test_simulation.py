@@ -159,3 +159,9 @@ def test_a_long_queue_gets_through_hourly_windows():
     history = History(27056)
     history.run()
     assert "shop 12 in dev: SUCCEEDED" in history.told()
+
+
+def test_a_restore_owes_nothing_to_a_cluster_where_the_app_is_suspended():
+    history = History(96572)
+    history.run()
+    assert "eu/dev was not rolled back: the app is suspended there" in history.told()
