@@ -413,7 +413,7 @@ class Model:
             there = (order.release.version, run.plan.name)
             promise(there in self._passed or (*there, cluster) in self._ran, "only what succeeded comes back")
         if run.kind == "release" and order.stage == "target":
-            self._check_wave(run, cluster)
+            self._check_wave(run, order)
         promise(
             order.stage == "target"
             or not run.succeeded[order.stage]
@@ -422,8 +422,12 @@ class Model:
         )
         run.began[order.stage].append(order)
 
-    def _check_wave(self, run, cluster):
+    def _check_wave(self, run, order):
         promise(not run.plan.before or run.succeeded["before"], "the steps before come first")
+        cluster = order.target.cluster
+        # A first wave that was cut off and replaced may still begin the order that it had.
+        if cluster not in run.clusters and all(order.sequence <= one.sequence for one in run.began["target"]):
+            return
         others = {one.target.cluster for one in run.began["target"]} & run.clusters - {cluster}
         if run.plan.canary and others:
             first = min(run.succeeded["target"].values(), default=None)

@@ -165,3 +165,9 @@ def test_a_restore_owes_nothing_to_a_cluster_where_the_app_is_suspended():
     history = History(96572)
     history.run()
     assert "eu/dev was not rolled back: the app is suspended there" in history.told()
+
+
+def test_a_first_wave_that_was_replaced_and_begins_late_is_not_a_later_wave():
+    history = History(98965)
+    history.run()
+    assert "drops ap/dev: its cluster was suspended\nshop 3 in dev: apply eu/dev" in history.told()
