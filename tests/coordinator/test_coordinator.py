@@ -11,8 +11,8 @@ from tests.support.waiting import eventually
 from towpath.bus import topics
 from towpath.bus.interface import Message
 from towpath.bus.keys import PrivateKey
-from towpath.client import checkpoints
 from towpath.client.bus_follower import follow, replay
+from towpath.client.journal import checkpoints
 from towpath.client.journal.reading import find_entry
 from towpath.client.requests import send
 from towpath.coordinator import intake
