@@ -9,6 +9,7 @@ from towpath.bus import topics
 from towpath.bus.interface import Partition, Record
 from towpath.bus.signatures import Unacceptable
 from towpath.client.installation import BusInstallation
+from towpath.client.journal.migration import migrate
 from towpath.model.events.storage import (
     CHECKPOINT_FORMAT,
     ROUTED_CHECKPOINT_FORMAT,
@@ -74,5 +75,5 @@ def _last_whole(
         found.setdefault(part.index, part.content)
         if len(found) == part.count:
             content = "".join(found[index] for index in range(part.count))
-            return PartitionState.model_validate_json(zlib.decompress(base64.b64decode(content)))
+            return migrate(PartitionState.model_validate_json(zlib.decompress(base64.b64decode(content))))
     return None

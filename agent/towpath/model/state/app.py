@@ -230,6 +230,16 @@ class Current(Model):
     is_rolled_back: bool = False
     """On some targets. It then goes to no others by itself."""
 
+    @classmethod
+    def made_by(cls, rollout: Rollout, at: datetime) -> "Current":
+        return cls(
+            version=rollout.version,
+            since=at,
+            rollout=rollout.id,
+            definition=rollout.definition,
+            first_order=rollout.first_order,
+        )
+
 
 class EnvironmentState(Mutable):
     current: Current | None = None

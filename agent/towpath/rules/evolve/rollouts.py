@@ -270,13 +270,7 @@ def _make_current(state: AppState, rollout: Rollout, at: datetime) -> None:
         history = history[: history.index(version)]
     environment.history = [*(one for one in history if one != version), version][-REMEMBERED_HISTORY:]
     environment.removed = None
-    environment.current = Current(
-        version=version,
-        since=at,
-        rollout=rollout.id,
-        definition=rollout.definition,
-        first_order=rollout.first_order,
-    )
+    environment.current = Current.made_by(rollout, at)
     release = state.releases[version]
     if release.rolled_back_in == rollout.environment:
         release.rolled_back_in = None

@@ -149,8 +149,8 @@ def awaits_retry(state: AppState, configuration: Configuration) -> bool:
 
 
 def _last_good(state: AppState, environment: str) -> str | None:
-    there = state.environment(environment)
-    return there.current.version if there.current else next(reversed(there.history), None)
+    last = state.environment(environment).last_current
+    return last.version if last else None
 
 
 def _way_back(
