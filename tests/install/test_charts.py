@@ -227,6 +227,12 @@ def test_the_agent_reaches_its_server_its_proxy_and_its_own_identity_but_not_the
     assert list(variables).index("PROXY_PASSWORD") < list(variables).index("HTTPS_PROXY")
 
 
+def test_the_namespaces_that_the_agents_chart_creates_outlast_it():
+    objects = agent(f"{AGENT},invitation=a,namespaces={{shop}},createNamespaces=true")
+    metadata = of_kind(objects, "Namespace")["metadata"]
+    assert (metadata["name"], metadata["annotations"]) == ("shop", {"helm.sh/resource-policy": "keep"})
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -73,6 +73,16 @@ def test_six_commands_lead_from_an_empty_cluster_to_a_first_promotion(hub):
     assert "failed" not in hub.run(*commands_of("add-a-cluster.md", block=1))
 
 
+def test_no_release_can_reach_the_coordinators_key(hub):
+    agent = f"kubectl --as system:serviceaccount:{AGENT}:towpath-agent"
+    privileged = "run probe --image $IMAGE --privileged --dry-run=server"
+    hub.run(f"{agent} -n shop-dev get secrets")
+    with pytest.raises(AssertionError, match="cannot list resource"):
+        hub.run(f"{agent} -n {HUB} get secrets")
+    with pytest.raises(AssertionError, match="violates PodSecurity"):
+        hub.run(f"{agent} -n shop-dev {privileged}")
+
+
 def test_each_container_of_the_one_pod_has_only_its_own_secrets(hub, cluster):
     [pod] = until(lambda: cluster.list("pods", HUB))
     files = {

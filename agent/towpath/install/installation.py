@@ -100,7 +100,7 @@ def found(
         else f"kubectl apply -k {there}",
         *([endpoint.to_do] if endpoint else []),
         "towpath doctor",
-        *([f"towpath invite CLUSTER --cluster-wide --image {image}"] if endpoint else []),
+        *([f"towpath invite CLUSTER --namespace NAME --image {image}"] if endpoint else []),
     ]
 
 

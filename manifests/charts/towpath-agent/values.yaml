@@ -9,10 +9,12 @@ invitation: ""
 # Or a Secret of yours that has the token under the key `token`.
 invitationSecret: ""
 
-# Required: either the existing namespaces that the agent may deploy to,
+# Required: either the namespaces that the agent may deploy to,
 namespaces: []
 # or all of them, and the right to create more.
 clusterWide: false
+# Creates `namespaces`, which must exist otherwise. They admit no privileged pod, and outlast an uninstall.
+createNamespaces: false
 
 # More of towpath.yaml, such as agent.git.repositories and agent.registry.url. Put no secret here.
 settings: {}
