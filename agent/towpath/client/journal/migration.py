@@ -1,7 +1,6 @@
 """Adds to a checkpoint of an earlier release what it lacks."""
 
 from towpath.model.state.app import AppState, Current
-from towpath.model.state.rollout import Rollout
 from towpath.rules.partition import PartitionState
 
 
@@ -18,7 +17,9 @@ def _removed(state: AppState, environment: str, version: str) -> Current | None:
     rollouts = [
         one for one in state.rollouts.values() if (one.version, one.environment) == (version, environment)
     ]
-    if made_current := [one for one in rollouts if _made_current(one)]:
+    if made_current := [
+        one for one in rollouts if one.kind in ("release", "rollback") and one.has_taken_effect
+    ]:
         last = max(made_current, key=lambda one: (one.ended, one.id))
         return Current.made_by(last, last.ended or last.opened)
     if (retry := state.rollout_of(version, environment)) is None:
@@ -28,8 +29,3 @@ def _removed(state: AppState, environment: str, version: str) -> Current | None:
     tried = [one.rollout for one in targets if (one.kind, one.version) == ("release", version)]
     guess = {"rollout": min([retry.id, *tried]) - 1, "first_order": (0, 0)}
     return Current.made_by(retry, retry.opened).model_copy(update=guess)
-
-
-def _made_current(rollout: Rollout) -> bool:
-    ends = {("release", "succeeded"), ("rollback", "succeeded"), ("rollback", "failed")}
-    return not rollout.partial and (rollout.kind, rollout.phase) in ends

@@ -269,6 +269,12 @@ class Rollout(Mutable):
         return self.phase in ("preparing", "running")
 
     @property
+    def has_taken_effect(self) -> bool:
+        """Going back counts even if it missed targets, which must not catch up to what was undone."""
+        is_going_back = self.kind in ("rollback", "remove")
+        return not self.partial and (self.phase == "succeeded" or (is_going_back and self.phase == "failed"))
+
+    @property
     def moves_forward(self) -> bool:
         return self.kind in ("release", "catch-up")
 

@@ -113,13 +113,11 @@ def end(state: AppState, rollout: Rollout, fact: facts.RolloutEnded, at: datetim
     release.bad_images = sorted({*release.bad_images, *fact.bad_images})
     _note_unwanted(state, fact.images)
 
-    # Going back counts although some targets were not reached: they must not catch up to what was undone.
-    has_gone_back = not rollout.partial and fact.outcome in ("succeeded", "failed")
     if rollout.kind == "release":
         _end_visit(state, rollout, fact, at)
-    elif rollout.kind == "rollback" and has_gone_back:
+    elif rollout.kind == "rollback" and rollout.has_taken_effect:
         _make_current(state, rollout, at)
-    elif rollout.kind == "remove" and has_gone_back:
+    elif rollout.kind == "remove" and rollout.has_taken_effect:
         _vacate(state.environments[rollout.environment])
     if rollout.kind in ("release", "catch-up", "rollback") and (
         passed := release.passed(rollout.environment)
