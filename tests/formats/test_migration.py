@@ -4,6 +4,7 @@ import pytest
 
 from tests.client.audit.journals import Journal
 from tests.formats.samples import COORDINATOR, settings_for
+from tests.rules.fleet import through_json
 from tests.rules.transcript import applied
 from towpath.bus import topics
 from towpath.bus.connection import open_bus
@@ -12,6 +13,7 @@ from towpath.client.installation import find_installation
 from towpath.client.journal.checkpoints import latest_states, parts_of
 from towpath.coordinator.process import provide_topics
 from towpath.rules.engine import Engine
+from towpath.rules.partition import PartitionState
 
 REMOVED = """
 pipeline shop
@@ -73,3 +75,7 @@ async def test_a_rollback_goes_to_the_last_good_rollout(before, after, tmp_path)
 
     assert journal.partition_state.apps["shop"].environments["prod"].current.version == "2"
     assert list(applied(journal, "2"))[-1] == "us/shop: c1 {'host': 'db'}"
+    replayed = PartitionState()
+    for event in journal.events:
+        replayed.apply(event.subject, through_json(event.data), event.time)
+    assert replayed.apps == journal.partition_state.apps

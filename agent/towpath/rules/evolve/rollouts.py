@@ -284,6 +284,8 @@ def _make_current(state: AppState, rollout: Rollout, at: datetime) -> None:
 
 
 def _restore_pass(visit: Visit, rollout: int | None) -> None:
-    if rollout is not None and rollout in visit.replaced and visit.passed:
-        visit.passed = visit.replaced[rollout].model_copy(update={"soaked": visit.passed.soaked})
-        visit.replaced = {number: one for number, one in visit.replaced.items() if number < rollout}
+    # The pass that stood at that rollout. A migrated checkpoint may know it by a later number than its own.
+    stood = max((number for number in visit.replaced if rollout and number <= rollout), default=None)
+    if stood is not None and visit.passed:
+        visit.passed = visit.replaced[stood].model_copy(update={"soaked": visit.passed.soaked})
+        visit.replaced = {number: one for number, one in visit.replaced.items() if number < stood}
